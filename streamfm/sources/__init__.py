@@ -1,0 +1,1 @@
+"""Reads files, standard input and Kafka as chunks of raw records, and knows where to resume each."""

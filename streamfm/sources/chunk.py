@@ -1,0 +1,95 @@
+"""What a source delivers: runs of raw records, and the position after each record."""
+
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+# Where to go on reading one file or partition. It is stored in checkpoints as JSON.
+Position = dict[str, Any]
+Positions = Mapping[str, Position]
+
+
+class Spans(NamedTuple):
+    """Record i is `data[starts[i]:stops[i]]`."""
+
+    data: NDArray[np.uint8]
+    starts: NDArray[np.int64]
+    stops: NDArray[np.int64]
+
+    def record(self, index: int) -> bytes:
+        return self.data[self.starts[index] : self.stops[index]].tobytes()
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive records of one file or partition. An empty chunk only moves the position."""
+
+    origin: str
+    """The key of this file or partition among a checkpoint's positions."""
+    unit: str
+    """Followed by a number from `places`, it names a record: "clicks.csv line", "clicks[2] offset"."""
+    places: NDArray[np.int64]
+    flaws: NDArray[np.uint8]
+    """For each record, the `Reason` for which the source already knows that it is unusable, or 0."""
+    position_after: Callable[[int], Position | None]
+    """The position once the first n records are learned. None if the source cannot be read again."""
+    raw: Spans | None = None
+    """The records' bytes. They are JSON unless there is a `table`."""
+    table: pa.Table | None = None
+    """One row for each record."""
+    times: NDArray[np.float64] | None = None
+    """Each record's timestamp in epoch seconds, where the source keeps one."""
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def slice(self, start: int, stop: int) -> "Chunk":
+        if start == 0 and stop >= len(self):
+            return self
+        part = slice(start, stop)
+        return Chunk(
+            self.origin,
+            self.unit,
+            self.places[part],
+            self.flaws[part],
+            lambda count: self.position_after(start + count),
+            None if self.raw is None else Spans(self.raw.data, self.raw.starts[part], self.raw.stops[part]),
+            None if self.table is None else self.table[part],
+            None if self.times is None else self.times[part],
+        )
+
+
+@dataclass
+class SourceStatus:
+    """Written by the thread that reads, and read by any other."""
+
+    connected: bool = True
+    bytes_read: int = 0
+    bytes_total: int | None = None
+    """The size on disk of all files; None for a stream."""
+    lag: Mapping[tuple[str, int], int] = field(default_factory=dict)
+    """Offsets not yet read, by topic and partition. Replaced whole, never changed in place."""
+
+
+class Source:
+    """Somewhere to read records from."""
+
+    def __init__(self) -> None:
+        self.status = SourceStatus()
+
+    def read(self, positions: Positions) -> Generator[Chunk | None, None, None]:
+        """Yield what follows `positions`, and None several times a second while nothing arrives."""
+        raise NotImplementedError
+
+    def check(self, positions: Positions) -> None:
+        """Raise `StreamfmError` unless reading can go on from `positions` with nothing missed."""
+
+    def commit(self, positions: Positions) -> None:
+        """Note that a checkpoint holds `positions`. Any thread may call this; it does not block or fail."""
+
+    def close(self) -> None:
+        """Release what is open. Called once, when no thread is reading any more."""
