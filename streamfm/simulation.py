@@ -1,0 +1,288 @@
+"""Seeded ad traffic whose true click probabilities are known.
+
+An event's log-odds are those of a factorization machine with planted weights:
+
+    b + Σ_i w_i + Σ_{i<j} ⟨v_i, v_j⟩
+
+A value's w and v are read off a hash of (seed, column, id), so memory does not depend on how many ids exist.
+"""
+
+import hashlib
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+LABEL = "click"
+ZIPF_EXPONENT = 1.15
+LINEAR_STRENGTH = 0.8
+PAIR_RANK = 4
+
+# Events are made a whole block at a time, so the stream does not depend on how it is cut into takes.
+_BLOCK_EVENTS = 1 << 14
+_MILLION = 1e6
+_MISSING_ID = np.uint64(2**64 - 1)
+_ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_BYTE_DEVIATION = 256 / math.sqrt(12)
+
+
+@dataclass(frozen=True)
+class Column:
+    """One field of the simulated events. Its values follow Zipf's law, the first being the most common.
+
+    Attributes:
+        name: Dots mean nesting in JSON, as in "device.os".
+        cardinality: How many values are in use at any one time.
+        values: "hex" for ids, "count" for the integers from 0, or one word per value.
+        missing: The share of events that have no value.
+        churn: How many times per million events each hex id gives way to one never seen before.
+    """
+
+    name: str
+    cardinality: int
+    values: Literal["hex", "count"] | tuple[str, ...] = "hex"
+    missing: float = 0.0
+    churn: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.cardinality < 1 or not 0 <= self.missing <= 1 or self.churn < 0:
+            raise ValueError(f"{self.name}: need cardinality >= 1, 0 <= missing <= 1 and churn >= 0")
+        if self.values not in ("hex", "count") and (
+            isinstance(self.values, str) or len(self.values) != self.cardinality
+        ):
+            raise ValueError(f"{self.name}: values must be 'hex', 'count' or {self.cardinality} words")
+        if self.churn and self.values != "hex":
+            raise ValueError(f"{self.name}: only hex ids can churn")
+
+    @classmethod
+    def of_words(cls, name: str, words: Sequence[str], *, missing: float = 0.0) -> Self:
+        """A column that takes the given words, from the most common to the rarest."""
+        return cls(name, len(words), tuple(words), missing)
+
+
+AD_COLUMNS = (
+    Column("user.id", 200_000, missing=0.1, churn=0.2),
+    Column("user.visits", 50, "count", missing=0.1),
+    Column.of_words("user.country", ["US", "IN", "BR", "DE", "GB", "JP", "FR", "MX", "CA", "ES", "KR", "NG"]),
+    Column.of_words("device.type", ["phone", "desktop", "tablet", "tv"]),
+    Column.of_words("device.os", ["android", "ios", "windows", "macos", "linux"], missing=0.02),
+    Column("site", 5_000),
+    Column("ad.advertiser", 100),
+    Column("ad.campaign", 2_000),
+    Column.of_words("ad.format", ["banner", "native", "video", "interstitial"]),
+    Column("position", 8, "count"),
+)
+
+# (cardinality, share missing), roughly as in Criteo's display advertising challenge.
+# fmt: off
+_CRITEO_COUNTS = (
+    (60, 0.45), (110, 0), (120, 0.2), (50, 0.2), (220, 0.03), (150, 0.2), (100, 0.04),
+    (80, 0), (100, 0.04), (10, 0.45), (30, 0.04), (60, 0.75), (80, 0.2),
+)
+_CRITEO_IDS = (
+    (1_500, 0), (580, 0), (10_000_000, 0.03), (2_200_000, 0.03), (300, 0), (24, 0.12), (12_500, 0),
+    (630, 0), (3, 0), (93_000, 0), (5_700, 0), (8_400_000, 0.03), (3_200, 0), (27, 0), (15_000, 0),
+    (5_500_000, 0.03), (10, 0), (5_700, 0), (2_200, 0.44), (4, 0.44), (7_000_000, 0.03), (18, 0.76),
+    (15, 0), (290_000, 0.03), (100, 0.44), (140_000, 0.44),
+)
+# fmt: on
+CRITEO_COLUMNS = (
+    *(Column(f"I{n}", size, "count", missing) for n, (size, missing) in enumerate(_CRITEO_COUNTS, 1)),
+    *(Column(f"C{n}", size, "hex", missing) for n, (size, missing) in enumerate(_CRITEO_IDS, 1)),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Consecutive events: `table` holds "click" and then the columns, `probabilities` the truth."""
+
+    columns: tuple[Column, ...]
+    table: pa.Table
+    probabilities: NDArray[np.float64]
+
+    def json_lines(self) -> bytes:
+        """The events as JSON lines, nested by the dots in their names, with null for a missing value."""
+        members: dict[str, Any] = {LABEL: self.table[LABEL].cast(pa.string())}
+        for column in self.columns:
+            *parents, leaf = column.name.split(".")
+            parent = members
+            for name in parents:
+                parent = parent.setdefault(name, {})
+            parent[leaf] = _json_values(column, self.table[column.name])
+        return join_lines(_json_object(members))
+
+
+class Traffic:
+    """An endless stream of ad impressions, the same for the same arguments.
+
+    Args:
+        columns: The fields of an event.
+        seed: Decides both the planted effects and the events.
+        click_rate: The mean click probability. The bias b is refitted to it every 16,384 events.
+        pair_strength: The standard deviation of the pair term, in log-odds. The linear term's is 0.8.
+        drift: How many times per million events the effects fade into wholly unrelated ones.
+
+    >>> Traffic(seed=1).take(1000).table.shape
+    (1000, 11)
+    """
+
+    def __init__(
+        self,
+        columns: Sequence[Column] = AD_COLUMNS,
+        *,
+        seed: int = 0,
+        click_rate: float = 0.1,
+        pair_strength: float = 1.0,
+        drift: float = 0.0,
+    ) -> None:
+        if not 0 < click_rate < 1 or pair_strength < 0 or drift < 0:
+            raise ValueError("need 0 < click_rate < 1, pair_strength >= 0 and drift >= 0")
+        _check_names([column.name for column in columns])
+        self.columns = tuple(columns)
+        self._seed = seed
+        self._click_rate = click_rate
+        self._pair_strength = pair_strength
+        self._drift = drift
+        self._random = np.random.default_rng(seed)
+        self._events_made = 0
+        self._unread = self._next_block()
+
+    def take(self, n: int) -> Sample:
+        """The next n events."""
+        if n < 0:
+            raise ValueError(f"cannot take {n} events")
+        shortfall = n - self._unread.table.num_rows
+        blocks = [self._unread, *(self._next_block() for _ in range(math.ceil(shortfall / _BLOCK_EVENTS)))]
+        table = pa.concat_tables(block.table for block in blocks)
+        probabilities = np.concatenate([block.probabilities for block in blocks])
+        self._unread = Sample(self.columns, table[n:], probabilities[n:])
+        return Sample(self.columns, table[:n], probabilities[:n])
+
+    def _next_block(self) -> Sample:
+        clock = (self._events_made + np.arange(_BLOCK_EVENTS)) / _MILLION
+        self._events_made += _BLOCK_EVENTS
+        fields = {}
+        sums = np.zeros((_BLOCK_EVENTS, 1 + PAIR_RANK), np.float32)
+        squares = np.zeros_like(sums)
+        for column in self.columns:
+            salt = _salt(self._seed, column.name)
+            ids = _draw_ids(column, clock, self._random)
+            fields[column.name] = _values(column, ids, salt)
+            effects = self._effects(_scramble(ids ^ salt), clock)
+            sums += effects
+            squares += effects**2
+
+        # Each term is scaled by its number of summands, so that its strength suits any number of columns.
+        pair_count = max(math.comb(len(self.columns), 2), 1)
+        linear = sums[:, 0] / math.sqrt(len(self.columns))
+        pairs = 0.5 * (sums**2 - squares)[:, 1:].sum(axis=1) / math.sqrt(pair_count * PAIR_RANK)
+        log_odds = (LINEAR_STRENGTH * linear + self._pair_strength * pairs).astype(np.float64)
+        probabilities = _probabilities_with_mean(log_odds, self._click_rate)
+        clicks = (self._random.random(_BLOCK_EVENTS) < probabilities).astype(np.int64)
+        return Sample(self.columns, pa.table({LABEL: clicks, **fields}), probabilities)
+
+    def _effects(self, keys: NDArray[np.uint64], clock: NDArray[np.float64]) -> NDArray[np.float32]:
+        """One row (w, v_1 .. v_k) per key, each entry with mean 0 and variance 1."""
+        if not self._drift:
+            return _hashed_effects(keys)
+        progress, era = np.modf(clock * self._drift)
+        era_keys = keys + era.astype(np.uint64)
+        # Mixing by cosine and sine keeps the variance at 1 all the way from one era to the next.
+        angle = (progress * math.pi / 2).astype(np.float32)[:, None]
+        fading, coming = _hashed_effects(era_keys), _hashed_effects(era_keys + np.uint64(1))
+        return np.asarray(np.cos(angle) * fading + np.sin(angle) * coming, np.float32)
+
+
+def join_lines(parts: Sequence[str | pa.ChunkedArray]) -> bytes:
+    """One line of text per row: the constant strings and that row's entries, end to end."""
+    lines = pc.binary_join_element_wise(*parts, "\n", "")
+    texts = (pc.binary_join(pa.ListArray.from_arrays([0, len(chunk)], chunk), "") for chunk in lines.chunks)
+    return b"".join(text[0].as_buffer() for text in texts)
+
+
+def _check_names(names: Sequence[str]) -> None:
+    if not names:
+        raise ValueError("need at least one column")
+    paths = [f"{name}." for name in (LABEL, *names)]
+    for path in paths:
+        if sum(other.startswith(path) for other in paths) > 1:
+            raise ValueError(f"{path[:-1]}: the name is used twice, or for both a value and an object")
+
+
+def _salt(seed: int, name: str) -> np.uint64:
+    return np.uint64(int.from_bytes(hashlib.blake2b(f"{seed} {name}".encode(), digest_size=8).digest()))
+
+
+def _scramble(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """The output function of SplitMix64."""
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
+
+
+def _hashed_effects(keys: NDArray[np.uint64]) -> NDArray[np.float32]:
+    hash_bytes = _scramble(keys).view(np.uint8).reshape(-1, 8)[:, : 1 + PAIR_RANK]
+    return (hash_bytes.astype(np.float32) - np.float32(255 / 2)) / np.float32(_BYTE_DEVIATION)
+
+
+def _draw_ids(column: Column, clock: NDArray[np.float64], random: np.random.Generator) -> NDArray[np.uint64]:
+    # x^(1 - s) is uniform when x has the density x^-s, here on [1, cardinality + 1).
+    power = 1 - ZIPF_EXPONENT
+    x = random.uniform((column.cardinality + 1) ** power, 1, len(clock)) ** (1 / power)
+    ids: NDArray[np.uint64] = np.clip(x, 1, column.cardinality).astype(np.uint64) - np.uint64(1)
+    if column.churn:
+        # Each id has its own phase, or all would be replaced at the same moment.
+        generation = clock * column.churn + _scramble(ids) / 2.0**64
+        ids += generation.astype(np.uint64) * np.uint64(column.cardinality)
+    if column.missing:
+        ids[random.random(len(clock)) < column.missing] = _MISSING_ID
+    return ids
+
+
+def _values(column: Column, ids: NDArray[np.uint64], salt: np.uint64) -> pa.Array:
+    missing = ids == _MISSING_ID
+    if column.values == "hex":
+        # Multiplying by an odd number is one-to-one at either width, so no two ids look alike.
+        size = 8 if column.churn or column.cardinality > 2**32 else 4
+        digits = (ids * _ODD_MULTIPLIER + salt).astype(f">u{size}").tobytes().hex().encode()
+        return pa.array(np.frombuffer(digits, f"S{2 * size}"), mask=missing).cast(pa.string())
+    ranks = pa.array(ids.astype(np.int64), mask=missing)
+    return ranks if column.values == "count" else pa.array(column.values).take(ranks)
+
+
+def _probabilities_with_mean(log_odds: NDArray[np.float64], mean: float) -> NDArray[np.float64]:
+    """sigmoid(log_odds + b), with b found by bisection."""
+    target = math.log(mean / (1 - mean))
+    low, high = target - log_odds.max(), target - log_odds.min()
+    while True:
+        bias = (low + high) / 2
+        with np.errstate(over="ignore"):
+            probabilities: NDArray[np.float64] = 1 / (1 + np.exp(-bias - log_odds))
+        if high - low < 1e-3:
+            return probabilities
+        low, high = (bias, high) if probabilities.mean() < mean else (low, bias)
+
+
+def _json_values(column: Column, values: pa.ChunkedArray) -> pa.ChunkedArray:
+    if column.values == "hex":
+        texts = pc.binary_join_element_wise('"', values, '"', "")
+    elif column.values == "count":
+        texts = values.cast(pa.string())
+    else:
+        escaped_words = pa.array([json.dumps(word) for word in column.values])
+        texts = pc.take(escaped_words, pc.index_in(values, pa.array(column.values)))
+    return texts.fill_null("null")
+
+
+def _json_object(members: dict[str, Any]) -> list[str | pa.ChunkedArray]:
+    parts = []
+    for position, (name, member) in enumerate(members.items()):
+        parts.append(f"{',' if position else '{'}{json.dumps(name)}:")
+        parts.extend(_json_object(member) if isinstance(member, dict) else [member])
+    return [*parts, "}"]
