@@ -1,0 +1,168 @@
+"""The reading loop: tasks that follow the metadata, verify positions and fetch from each broker."""
+
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from typing import Any
+
+from streamfm.sources.chunk import Chunk, SourceStatus
+from streamfm.sources.kafka.client import (
+    RETRY_SECONDS,
+    TICK_SECONDS,
+    Client,
+    Task,
+    UnavailableError,
+    pause,
+    retry,
+)
+from streamfm.sources.kafka.fetching import advance, fetch, position_chunk
+from streamfm.sources.kafka.gaps import verify
+from streamfm.sources.kafka.partitions import NO_BROKER, Assignment, Partition, describe_topics, grouped
+
+log = logging.getLogger(__name__)
+
+OUTAGE_SECONDS = 3.0  # an election is over sooner, and is not worth a line in the log
+NO_ANSWER = "no answer"
+
+
+class Reader:
+    def __init__(
+        self,
+        client: Client,
+        assignment: Assignment,
+        status: SourceStatus,
+        until_end: bool,
+        report_gap: Callable[[str], None],
+    ) -> None:
+        self._client, self._assignment, self._status = client, assignment, status
+        self._until_end, self._report_gap = until_end, report_gap
+        self._partitions = assignment.partitions.values()
+        self._ready: deque[Iterator[Chunk]] = deque()
+        self._fetches: dict[int, Task[None]] = {}
+        self._waiting_since: dict[Partition, float] = {}
+        self._metadata_suspect = False
+        self._reason = NO_ANSWER
+
+    def open(self) -> Task[None]:
+        """Find every partition and verify its position, or raise."""
+
+        def attempt() -> Task[None]:
+            yield from self._refresh(grow=True)
+            yield from self._verify()
+
+        yield from retry(attempt, self._client.patience)
+        self._publish_lag()
+
+    def chunks(self, *other_tasks: Task[None]) -> Generator[Chunk | None, None, None]:
+        tasks = [self._follow_cluster(), *other_tasks]
+        yielded_at = time.monotonic()
+        while self._ready or self._unfinished():
+            for task in tasks:
+                next(task)
+            self._step_fetches()
+            self._watch_connection()
+            idle = not self._ready
+            while self._ready:
+                yield from self._ready.popleft()
+            self._publish_lag()
+            if idle:
+                self._client.wait()
+                if time.monotonic() - yielded_at < TICK_SECONDS:
+                    continue
+                yield None
+            yielded_at = time.monotonic()
+
+    def _unfinished(self) -> list[Partition]:
+        return [p for p in self._partitions if p.offset < p.stop or not p.verified]
+
+    def _follow_cluster(self) -> Task[None]:
+        while True:
+            yield from pause(RETRY_SECONDS)
+            stale_at = time.monotonic() + self._client.config["metadata_max_age_ms"] / 1000
+            while not self._metadata_suspect and time.monotonic() < stale_at:
+                yield
+            self._metadata_suspect = False
+            try:
+                yield from self._refresh(grow=not self._until_end)
+                yield from self._verify()
+            except UnavailableError as error:
+                self._note(error)
+
+    def _refresh(self, grow: bool) -> Task[None]:
+        for topic in (yield from describe_topics(self._client, self._assignment.topics)):
+            self._assignment.update(topic, grow)
+        while self._assignment.vanished:
+            self._ready.append(iter([position_chunk(self._assignment.vanished.pop())]))
+
+    def _verify(self) -> Task[None]:
+        doubtful = [partition for partition in self._partitions if not partition.verified]
+        yield from verify(self._client, doubtful, self._report_gap)
+        for partition in doubtful:
+            if self._until_end:
+                partition.stop = min(partition.stop, partition.end)
+            self._ready.append(iter([position_chunk(partition)]))
+
+    def _step_fetches(self) -> None:
+        """Take in the answers that have come, then ask every broker that is not being asked."""
+        self._fetches = {node: task for node, task in self._fetches.items() if next(task, True) is None}
+        readable = [partition for partition in self._unfinished() if partition.verified]
+        by_node = grouped(readable, lambda p: p.leader if p.replica == NO_BROKER else p.replica)
+        if leaderless := by_node.pop(NO_BROKER, None):
+            self._note(UnavailableError(f"{leaderless[0].name} has no leader"))
+        now = time.monotonic()
+        for node in by_node.keys() - self._fetches.keys():
+            if due := [partition for partition in by_node[node] if partition.due_at <= now]:
+                share = max(1, self._client.config["fetch_max_bytes"] // len(by_node))
+                self._fetches[node] = self._fetch(node, due, share)
+                next(self._fetches[node], None)
+
+    def _fetch(self, node: int, partitions: list[Partition], max_bytes: int) -> Task[None]:
+        partitions.sort(key=lambda partition: partition.served_at)
+        for partition in partitions:
+            partition.due_at = math.inf
+        try:
+            answers = yield from fetch(self._client, node, partitions, max_bytes)
+        except UnavailableError as error:
+            answers = {}
+            self._note(error)
+        for partition in partitions:
+            if partition in answers and self._take(partition, answers[partition]):
+                partition.due_at = 0
+                self._waiting_since.pop(partition, None)
+            else:
+                partition.due_at, partition.replica = time.monotonic() + RETRY_SECONDS, NO_BROKER
+
+    def _take(self, partition: Partition, answer: Any) -> bool:
+        if self._assignment.partitions.get((partition.topic, partition.index)) is not partition:
+            return False  # its topic was replaced while the fetch was under way
+        try:
+            chunks = advance(partition, answer)
+        except UnavailableError as error:
+            self._note(error)
+            return False
+        if answer.records:
+            self._ready.append(chunks)
+            partition.served_at = time.monotonic()
+            self._status.bytes_read += len(answer.records)
+        return True
+
+    def _note(self, error: UnavailableError) -> None:
+        self._metadata_suspect, self._reason = True, str(error)
+
+    def _watch_connection(self) -> None:
+        """An outage is a partition that has gone unanswered for long, whether brokers refuse or hang."""
+        now = time.monotonic()
+        self._waiting_since = {p: self._waiting_since.get(p, now) for p in self._unfinished()}
+        longest_wait = now - min(self._waiting_since.values(), default=now)
+        connected = longest_wait < OUTAGE_SECONDS + self._client.config["fetch_max_wait_ms"] / 1000
+        if self._status.connected and not connected:
+            log.warning("Kafka is unavailable; waiting for it (%s)", self._reason)
+        elif connected and not self._status.connected:
+            log.info("Kafka is available again")
+            self._reason = NO_ANSWER
+        self._status.connected = connected
+
+    def _publish_lag(self) -> None:
+        self._status.lag = {(p.topic, p.index): max(0, p.end - p.offset) for p in self._partitions}

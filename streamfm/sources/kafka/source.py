@@ -1,0 +1,69 @@
+"""Kafka topics as a `Source`."""
+
+import logging
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
+
+from streamfm.errors import StreamfmError
+from streamfm.sources.chunk import Chunk, Positions, Source, SourceStatus
+from streamfm.sources.kafka.client import Client
+from streamfm.sources.kafka.commits import COMMIT_SECONDS, Commits
+from streamfm.sources.kafka.options import client_config
+from streamfm.sources.kafka.partitions import Assignment, Start
+from streamfm.sources.kafka.reader import Reader
+from streamfm.sources.kafka.urls import parse_urls
+
+log = logging.getLogger(__name__)
+
+
+class KafkaSource(Source):
+    """The committed records of all partitions of some topics in one cluster.
+
+    `start` applies to a topic of which the positions hold nothing. `group` is only the name under which
+    offsets are committed: the source joins no group, and never reads offsets back.
+    """
+
+    def __init__(
+        self,
+        urls: Sequence[str],
+        options: Mapping[str, object],
+        *,
+        until_end: bool = False,
+        accept_gap: bool = False,
+        group: str | None = None,
+        start: Start = "earliest",
+    ) -> None:
+        super().__init__()
+        servers, self._topics = parse_urls(urls)
+        self._config = client_config(servers, options)
+        self._until_end, self._accept_gap, self._start = until_end, accept_gap, start
+        self._commits = Commits(self._config["group_id"] or group, self._topics)
+
+    def read(self, positions: Positions) -> Generator[Chunk | None, None, None]:
+        self.status.connected = False
+        with closing(Client(self._config)) as client:
+            reader = self._reader(client, positions, self.status)
+            yield from client.drive(reader.open())
+            self.status.connected = True
+            yield from reader.chunks(self._commits.keep_sending(client))
+
+    def check(self, positions: Positions) -> None:
+        with closing(Client(self._config)) as client:
+            client.finish(self._reader(client, positions, SourceStatus()).open())
+
+    def commit(self, positions: Positions) -> None:
+        self._commits.offer(positions)
+
+    def close(self) -> None:
+        if self._commits.outstanding:
+            with closing(Client(self._config | {"bootstrap_timeout_ms": COMMIT_SECONDS * 1000})) as client:
+                client.finish(self._commits.send(client))
+
+    def _reader(self, client: Client, positions: Positions, status: SourceStatus) -> Reader:
+        assignment = Assignment(self._topics, positions, self._start, self._report_gap)
+        return Reader(client, assignment, status, self._until_end, self._report_gap)
+
+    def _report_gap(self, gap: str) -> None:
+        if not self._accept_gap:
+            raise StreamfmError(f"{gap}; pass --accept-gap to go on with what is there")
+        log.warning("%s; going on with what is there", gap)
