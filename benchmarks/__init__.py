@@ -1,0 +1,1 @@
+"""Benchmarks, run as `scripts/benchmark NAME`, and the helpers that they share."""
