@@ -1,8 +1,8 @@
 """Kafka topics as a source of records, and `send` to fill one.
 
-kafka-python carries the requests (`client`). `partitions` knows where each partition is read from and
-finds gaps, `fetching` asks for record batches, and `batches` turns them into chunks without an object
-per message.
+kafka-python carries the requests (`client`). `reader` is the loop: `partitions` knows where each is read
+from, `gaps` verifies that, `fetching` asks for record batches, and `batches` opens them without making an
+object per message.
 """
 
 from streamfm.sources.kafka.producer import send

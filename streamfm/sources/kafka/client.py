@@ -197,11 +197,14 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
 
 
 def _receive(connection: Any) -> tuple[bytes, Exception | None]:
-    """One read. TLS gives a whole record for it, so no data is left where the selector cannot see it."""
+    """All that has arrived. A broker's last words come first, and the closed connection at the next call."""
+    pieces = []
     try:
-        data = connection.recv(SOCKET_READ_BYTES)
+        while piece := connection.recv(SOCKET_READ_BYTES):
+            pieces.append(piece)
+        failure = "the connection was closed"
     except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
-        return b"", None
+        return b"".join(pieces), None
     except OSError as error:
-        return b"", errors.KafkaConnectionError(str(error))
-    return data, None if data else errors.KafkaConnectionError("the connection was closed")
+        failure = str(error)
+    return b"".join(pieces), None if pieces else errors.KafkaConnectionError(failure)

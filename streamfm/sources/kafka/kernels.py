@@ -215,7 +215,7 @@ def _varint(data: Bytes, at: int, stop: int) -> tuple[int, int]:
 @inline
 def _integer(data: Bytes, at: int, size: int) -> int:
     """Signed and big-endian."""
-    value = -(_byte(data, at) >> 7)
+    value: int = -(_byte(data, at) >> 7)
     for index in range(size):
         value = value << 8 | _byte(data, at + index)
     return value

@@ -40,12 +40,12 @@ _REFUSED = {
     "value_serializer": "records are sent as bytes",
     "transactional_id": "records are sent outside transactions",
 }
-_CHOICES: dict[str, Sequence[str]] = {
+_CHOICES: dict[str, Sequence[object]] = {
     "security_protocol": ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"],
     "sasl_mechanism": sorted(SASL_MECHANISMS),
     "compression_type": ["gzip", "snappy", "lz4", "zstd"],
     "client_dns_lookup": ["use_all_dns_ips", "resolve_canonical_bootstrap_servers_only"],
-    "acks": ["all", "-1", "1"],
+    "acks": ["all", -1, 1],
 }
 # Where the library's default does not show the type.
 _TYPES: dict[str, type] = {
@@ -62,7 +62,7 @@ _SECRETS = ("sasl_plain_password", "ssl_password", "proxy_url", "socks5_proxy")
 def client_config(servers: Sequence[str], options: Mapping[str, object]) -> Config:
     """Every option of the consumer and of the producer, with its value."""
     given = {name: _checked(name, value) for name, value in options.items() if value is not None}
-    config = _LIBRARY_DEFAULTS | _OUR_DEFAULTS | given | {"bootstrap_servers": list(servers)}
+    config: Config = _LIBRARY_DEFAULTS | _OUR_DEFAULTS | given | {"bootstrap_servers": list(servers)}
     if config["security_protocol"].startswith("SASL"):
         _require(config, "sasl_mechanism")
         if config["sasl_mechanism"].startswith(("PLAIN", "SCRAM")):
@@ -96,8 +96,7 @@ def _checked(name: str, value: object) -> object:
         (nearest,) = difflib.get_close_matches(name.lower(), _LIBRARY_DEFAULTS.keys() - _REFUSED, 1, 0)
         raise StreamfmError(f"unknown Kafka option {name}; did you mean {nearest}?")
     if name in _CHOICES:
-        choice = _choice(name, value)
-        return int(choice) if choice.isdigit() or choice == "-1" else choice
+        return _choice(name, value)
     if name == "api_version":
         return _version(value)
     default = _LIBRARY_DEFAULTS[name]
@@ -111,11 +110,11 @@ def _checked(name: str, value: object) -> object:
     return value
 
 
-def _choice(name: str, value: object) -> str:
+def _choice(name: str, value: object) -> object:
     for choice in _CHOICES[name]:
-        if choice.lower() == str(value).lower():
+        if str(choice).lower() == str(value).lower():
             return choice
-    raise StreamfmError(f"the Kafka option {name} must be one of {', '.join(_CHOICES[name])}")
+    raise StreamfmError(f"the Kafka option {name} must be one of {', '.join(map(str, _CHOICES[name]))}")
 
 
 def _number(name: str, value: object, kind: type) -> int:
