@@ -74,9 +74,7 @@ class _Vocabulary:
     def indices(self, tokens: list[pa.Array]) -> list[pa.Array]:
         """Each field's tokens as indices in text. xLearn ignores held-out ones that it has not trained on."""
         event_order = np.arange(len(tokens) * len(tokens[0])).reshape(len(tokens), -1).T.ravel()
-        encoded = pa.concat_arrays(
-            [self._known, pa.concat_arrays(tokens).take(event_order)]
-        ).dictionary_encode()
+        encoded = pa.concat_arrays([self._known, pa.concat_arrays(tokens).take(event_order)]).dictionary_encode()
         indices = encoded.indices[len(self._known) :]
         self._known = encoded.dictionary
         return [indices[field :: len(tokens)].cast(pa.string()) for field in range(len(tokens))]

@@ -17,9 +17,7 @@ def vowpal_wabbit(*options: str) -> None:
     workspace.run_parser()
     learned = time.perf_counter()
     workspace.finish()
-    print(
-        json.dumps({"learning_seconds": learned - started, "saving_seconds": time.perf_counter() - learned})
-    )
+    print(json.dumps({"learning_seconds": learned - started, "saving_seconds": time.perf_counter() - learned}))
 
 
 def xlearn_train(model: str, events: str, folder: str, settings: str) -> None:
@@ -53,6 +51,4 @@ def _without_binary_cache(events: str, name: str) -> str:
 
 
 if __name__ == "__main__":
-    {"vw": vowpal_wabbit, "xlearn-train": xlearn_train, "xlearn-score": xlearn_score}[sys.argv[1]](
-        *sys.argv[2:]
-    )
+    {"vw": vowpal_wabbit, "xlearn-train": xlearn_train, "xlearn-score": xlearn_score}[sys.argv[1]](*sys.argv[2:])

@@ -120,9 +120,7 @@ def main() -> None:
         f"Log loss is on the next {HOLDOUT_EVENTS:,} events. The true probabilities get "
         f"{dataset.holdout_loss(truth):.4f}, and a constant {dataset.holdout_loss(constant):.4f}.\n"
     )
-    print_table(
-        [detail_row(model, result, arguments.events) for model, pair in results.items() for result in pair]
-    )
+    print_table([detail_row(model, result, arguments.events) for model, pair in results.items() for result in pair])
 
 
 if __name__ == "__main__":

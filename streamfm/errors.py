@@ -1,6 +1,11 @@
 """What can go wrong: errors that stop a run, and reasons for which one record is skipped."""
 
+import difflib
+from collections.abc import Iterable
 from enum import IntEnum
+from typing import Any
+
+from streamfm.limits import MAX_DEPTH, MAX_RECORD_BYTES, MAX_VALUES, MAX_WEIGHT
 
 
 class StreamfmError(Exception):
@@ -29,3 +34,48 @@ class Reason(IntEnum):
     @property
     def label(self) -> str:
         return self.name.lower()
+
+    @property
+    def explanation(self) -> str:
+        return _EXPLANATIONS[self]
+
+
+_EXPLANATIONS = {
+    Reason.INVALID_JSON: "it is not valid JSON",
+    Reason.INVALID_UTF8: "it is not UTF-8 (--encoding names a file's encoding)",
+    Reason.NOT_AN_OBJECT: "it is not a JSON object",
+    Reason.WRONG_CELL_COUNT: "it has more or fewer cells than the first row, or a quote that is never closed",
+    Reason.TOMBSTONE: "it has no value",
+    Reason.TOO_LARGE: f"it is larger than {MAX_RECORD_BYTES >> 20} MiB, or is in a Kafka batch that is too large",
+    Reason.TOO_DEEP: f"it is nested more than {MAX_DEPTH} deep",
+    Reason.TOO_MANY_VALUES: f"it has more than {MAX_VALUES:,} values, or more than the model has rows",
+    Reason.MISSING_LABEL: "it has no label",
+    Reason.UNKNOWN_LABEL: "its label is not 1, 0, -1, true, false, yes or no",
+    Reason.BAD_WEIGHT: f"its weight is not a number from 0 to {MAX_WEIGHT:,.0f}",
+    Reason.BAD_TIME: "a time in it is neither ISO 8601 nor an epoch count",
+    Reason.NOT_A_NUMBER: "a number or value field holds something else, such as a word or a decimal comma",
+    Reason.NOT_A_VALUE: "a field holds an object, or something that JSON cannot",
+}
+
+
+class RejectedEvents(StreamfmError, ValueError):
+    """Some events could not be scored. The others were."""
+
+    def __init__(self, reasons: dict[int, Reason], scores: Any) -> None:
+        self.reasons = reasons
+        """By the event's index."""
+        self.scores = scores
+        """Every event's, with NaN for the rejected."""
+        self.index = min(reasons)
+        more = f" (and {len(reasons) - 1:,} more)" if len(reasons) > 1 else ""
+        super().__init__(f"cannot score the event at index {self.index}: {reasons[self.index].explanation}{more}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RejectedEvents, (self.reasons, self.scores)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, if any is near."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    return f"; did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import config, event
+from numba.extending import register_jitable
 from platformdirs import user_cache_path
 
 log = logging.getLogger(__name__)
@@ -46,8 +47,7 @@ def outline(function: Function) -> Function:
 
 
 def _part(function: Function, forceinline: bool) -> Function:
-    flags = {**_FLAGS, "no_cpython_wrapper": True, "forceinline": forceinline}
-    return cast(Function, numba.njit(**flags)(function))
+    return cast(Function, register_jitable(forceinline=forceinline, **_FLAGS)(function))
 
 
 @cache

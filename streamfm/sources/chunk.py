@@ -1,6 +1,6 @@
 """What a source delivers: runs of raw records, and the position after each record."""
 
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -46,6 +46,15 @@ class Chunk:
 
     def __len__(self) -> int:
         return len(self.places)
+
+    @property
+    def size(self) -> int:
+        """Roughly the bytes that the records take up."""
+        raw = 0 if self.raw is None else int((self.raw.stops - self.raw.starts).sum())
+        return raw + (0 if self.table is None else int(self.table.nbytes))
+
+    def split(self, size: int) -> Iterator["Chunk"]:
+        return (self.slice(start, start + size) for start in range(0, len(self), size))
 
     def slice(self, start: int, stop: int) -> "Chunk":
         if start == 0 and stop >= len(self):

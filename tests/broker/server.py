@@ -91,9 +91,7 @@ class Broker:
         name = name or f"topic-{uuid.uuid4().hex[:12]}"
         settings = {key.replace("_", "."): str(value) for key, value in configs.items()}
         with self.admin() as admin:
-            admin.create_topics(
-                {name: {"num_partitions": partitions, "configs": settings}}, wait_for_metadata=True
-            )
+            admin.create_topics({name: {"num_partitions": partitions, "configs": settings}}, wait_for_metadata=True)
         return name
 
     def segment(self, topic: str, partition: int = 0) -> Path:

@@ -115,9 +115,7 @@ class Client:
 
     def metadata(self, topics: list[str]) -> Task[Any]:
         wanted = [MetadataRequest.MetadataRequestTopic(name=topic) for topic in topics]
-        response = yield from self._ask_any(
-            partial(MetadataRequest, topics=wanted, allow_auto_topic_creation=False)
-        )
+        response = yield from self._ask_any(partial(MetadataRequest, topics=wanted, allow_auto_topic_creation=False))
         self._cluster.update_metadata(response)  # for the brokers' addresses
         return response
 

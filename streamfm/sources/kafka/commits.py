@@ -55,9 +55,7 @@ class Commits:
             topic_type(
                 name=topic,
                 partitions=[
-                    topic_type.OffsetCommitRequestPartition(
-                        partition_index=p.index, committed_offset=p.offset
-                    )
+                    topic_type.OffsetCommitRequestPartition(partition_index=p.index, committed_offset=p.offset)
                     for p in members
                 ],
             )

@@ -18,9 +18,7 @@ from streamfm.sources.kafka.partitions import Partition
 LAST_VERSION_BY_NAME, FIRST_VERSION_BY_ID = 12, 13
 
 
-def fetch(
-    client: Client, node: int, partitions: list[Partition], max_bytes: int
-) -> Task[dict[Partition, Any]]:
+def fetch(client: Client, node: int, partitions: list[Partition], max_bytes: int) -> Task[dict[Partition, Any]]:
     """The broker's answer for each partition. It spends `max_bytes` on them in the order given."""
     config = client.config
     topics = [

@@ -149,9 +149,7 @@ def _read_header(data: Bytes, at: int, batch: Any) -> None:
     batch.epoch = _integer(data, at + EPOCH_AT, 4)
     batch.crc = _integer(data, at + CRC_AT, 4) & CRC_MASK
     batch.attributes = _integer(data, at + ATTRIBUTES_AT, 2)
-    batch.time = _integer(
-        data, at + (MAX_TIME_AT if batch.attributes & LOG_APPEND_TIME else FIRST_TIME_AT), 8
-    )
+    batch.time = _integer(data, at + (MAX_TIME_AT if batch.attributes & LOG_APPEND_TIME else FIRST_TIME_AT), 8)
     batch.producer = _integer(data, at + PRODUCER_AT, 8)
     batch["count"] = _integer(data, at + COUNT_AT, 4)
     batch.wanted = batch["count"] > 0 and not batch.attributes & CONTROL

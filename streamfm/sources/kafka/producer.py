@@ -20,9 +20,7 @@ WINDOW_BYTES = 32 << 20
 RECORD_OVERHEAD_BYTES = 1024  # the library's objects for one record
 
 
-def send(
-    url: str, options: Mapping[str, object], values: Iterable[bytes], *, partitions: int | None = None
-) -> int:
+def send(url: str, options: Mapping[str, object], values: Iterable[bytes], *, partitions: int | None = None) -> int:
     """Deal `values` out to the topic's partitions in turn, and count them once all are acknowledged.
 
     A missing topic is created with `partitions` partitions, or with the broker's default number.

@@ -43,8 +43,7 @@ def parse_urls(urls: Sequence[str]) -> Topics:
 def _parse_url(url: str) -> tuple[list[str], str]:
     if "@" in url or "?" in url:
         raise StreamfmError(
-            "a Kafka URL takes no user, password or query; give them as Kafka options, "
-            "such as sasl_plain_username"
+            "a Kafka URL takes no user, password or query; give them as Kafka options, such as sasl_plain_username"
         )
     if (match := _URL.fullmatch(url)) is None:
         raise StreamfmError(_MALFORMED)

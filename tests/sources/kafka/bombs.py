@@ -41,10 +41,7 @@ def flaws(data):
 
 if __name__ == "__main__":
     before, after = batch_of(0, [b"{}"]), batch_of(4, [b"{}"])
-    fetches = {
-        name: before + with_body(1, 3, CODECS[name.split()[-1]], body) + after
-        for name, body in bombs().items()
-    }
+    fetches = {name: before + with_body(1, 3, CODECS[name.split()[-1]], body) + after for name, body in bombs().items()}
     flaws(before)  # compiles
     cap = psutil.Process().memory_info().vms + SPARE_BYTES
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))

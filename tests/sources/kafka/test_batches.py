@@ -43,8 +43,7 @@ def random_batch(rng, first_offset):
 
     deltas = sorted(rng.sample(range(200), rng.randint(1, 6)))
     records = [
-        (delta, rng.randrange(1 << 42), payload(), payload(), [("h", payload())] * rng.randrange(3))
-        for delta in deltas
+        (delta, rng.randrange(1 << 42), payload(), payload(), [("h", payload())] * rng.randrange(3)) for delta in deltas
     ]
     return build_batch(first_offset, records, rng.choice([0, 0, *CODECS.values()]))
 
@@ -136,6 +135,4 @@ def test_bombs_are_refused_under_a_memory_cap():
     done = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     flaws = [0, *[Reason.TOO_LARGE.value] * 3, 0]
-    assert done.stdout.splitlines() == [
-        f"{name} {flaws}" for name in ("gzip", "snappy", "raw snappy", "lz4", "zstd")
-    ]
+    assert done.stdout.splitlines() == [f"{name} {flaws}" for name in ("gzip", "snappy", "raw snappy", "lz4", "zstd")]

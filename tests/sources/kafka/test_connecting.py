@@ -152,6 +152,4 @@ def test_wrong_security_settings(broker, caplog, change, expected):
 
 
 def test_tls_to_a_plain_listener(broker):
-    assert "TLS with Kafka at" in refusal(
-        read_all, broker.url("any"), options=broker.secure_options | IMPATIENT
-    )
+    assert "TLS with Kafka at" in refusal(read_all, broker.url("any"), options=broker.secure_options | IMPATIENT)

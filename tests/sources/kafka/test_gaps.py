@@ -74,9 +74,7 @@ def test_a_recreated_topic(broker, caplog):
 def test_a_topic_recreated_under_a_running_reader(broker, accept_gap):
     topic = broker.create_topic()
     produce(broker, topic, events(3))
-    with Follower(
-        broker.url(topic), options={"metadata_max_age_ms": 600_000}, accept_gap=accept_gap
-    ) as follower:
+    with Follower(broker.url(topic), options={"metadata_max_age_ms": 600_000}, accept_gap=accept_gap) as follower:
         follower.until_count(3)
         recreate(broker, topic)
         produce(broker, topic, events(9, 100))

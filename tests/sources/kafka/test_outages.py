@@ -32,9 +32,7 @@ def test_an_outage_is_logged_once_and_reading_resumes(restartable, caplog):
         follower.until_count(6)
         assert status.connected
     assert follower.values == events(6)
-    assert [caplog.text.count(text) for text in ("is unavailable", "available again", "not committed")] == [
-        1
-    ] * 3
+    assert [caplog.text.count(text) for text in ("is unavailable", "available again", "not committed")] == [1] * 3
     assert {record.name.split(".")[0] for record in caplog.records} == {"streamfm"}
 
 
@@ -86,9 +84,7 @@ def test_follows_leader_changes_and_reads_from_its_own_rack(broker, tmp_path):
     with Broker(broker.jars, tmp_path, joins=broker) as second:
         replicas = [second.node_id, broker.node_id]
         with broker.admin() as admin:
-            admin.create_topics(
-                {topic: {"assignments": {0: replicas}, "configs": settings}}, wait_for_metadata=True
-            )
+            admin.create_topics({topic: {"assignments": {0: replicas}, "configs": settings}}, wait_for_metadata=True)
         with (
             Follower(second.url(topic)) as bootstrapped_there,
             Follower(broker.url(topic), options={"client_rack": broker.rack}) as in_rack,

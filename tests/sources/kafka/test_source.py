@@ -150,9 +150,7 @@ def test_latest_applies_only_to_a_topic_without_positions(broker):
         admin.create_partitions({topic: 2})
     produce(broker, topic, events(2, 5))
     produce(broker, topic, events(2, 7), partition=1)
-    assert sorted(read_all(broker.url(topic), start="latest", positions=first.positions).values) == events(
-        4, 5
-    )
+    assert sorted(read_all(broker.url(topic), start="latest", positions=first.positions).values) == events(4, 5)
 
 
 def test_notices_an_added_partition_while_running(broker):

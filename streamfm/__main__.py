@@ -1,0 +1,3 @@
+from streamfm.cli import main
+
+main()

@@ -1,0 +1,167 @@
+"""The commands and their flags. A flag has the name of the setting that it overrides."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from streamfm.settings import Settings
+
+app = typer.Typer(
+    help="A streaming online learner for click prediction.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+Text = str | None
+Texts = list[str] | None
+Switch = bool | None
+
+
+def _option(metavar: str, meaning: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=meaning, show_default=False)
+
+
+def _switch(name: str, meaning: str) -> Any:
+    return typer.Option(name, help=meaning, show_default=False)
+
+
+StoreArgument = Annotated[str, typer.Argument(metavar="STORE", help="The folder that holds the snapshots.")]
+Config = Annotated[Text, _option("FILE", "A TOML file of settings.")]
+Format = Annotated[Text, _option("json|csv|parquet", "The files' format, where it cannot be told.")]
+Separator = Annotated[Text, _option("CHAR", "Between CSV cells. Default: as in the first row.")]
+Header = Annotated[Switch, _switch("--header/--no-header", "Without a header, CSV columns are named 1, 2, ...")]
+Encoding = Annotated[Text, _option("NAME", "The files' text encoding. Default: UTF-8.")]
+Kafka = Annotated[Texts, _option("KEY=VALUE", "A Kafka client option. May be repeated.")]
+UntilEnd = Annotated[Switch, _switch("--until-end", "Stop at the end offsets seen at the start.")]
+AcceptGap = Annotated[Switch, _switch("--accept-gap", "Go on although Kafka no longer has some unread records.")]
+Start = Annotated[Text, _option("earliest|latest", "Where to start a topic that has no position yet.")]
+Host = Annotated[Text, _option("ADDRESS", "Where to listen. Default: 127.0.0.1.")]
+NoToken = Annotated[Switch, _switch("--no-token", "Listen beyond this machine although STREAMFM_TOKEN is unset.")]
+
+
+def _settings(context: typer.Context, *not_settings: str) -> "Settings":
+    from streamfm.cli.layers import layered
+
+    return layered({name: value for name, value in context.params.items() if name not in not_settings})
+
+
+@app.command()
+def demo(
+    seconds: Annotated[float | None, _option("N", "Stop after this long. Default: a minute; 0 is never.")] = None,
+    port: Annotated[Text, _option("N", "The scorer's port. Default: 8400, or any free one.")] = None,
+    *,
+    context: typer.Context,
+) -> None:
+    """Learn simulated ad traffic and score it over HTTP. Needs nothing else."""
+    settings = _settings(context, "seconds")
+    from streamfm.cli.demo import run_demo
+
+    run_demo(settings, 60 if seconds is None else seconds)
+
+
+@app.command()
+def train(
+    context: typer.Context,
+    sources: Annotated[
+        Texts, typer.Argument(metavar="SOURCE...", help="Files, globs, - or kafka://host:9092/topic.")
+    ] = None,
+    config: Config = None,
+    store: Annotated[Text, _option("DIR", "Where to keep snapshots. One that has a checkpoint is resumed.")] = None,
+    no_store: Annotated[Switch, _switch("--no-store", "Only evaluate a Kafka stream.")] = None,
+    model: Annotated[Text, _option("lr|poly2|fm|ffm", "Default: ffm.")] = None,
+    k: Annotated[Text, _option("N", "Factors for each feature. Default: 4 for FFM, 16 for FM.", "--k")] = None,
+    label: Annotated[Text, _option("FIELD", "What to predict.")] = None,
+    weight: Annotated[Text, _option("FIELD", "Each event's weight.")] = None,
+    time: Annotated[Text, _option("FIELD", "Each event's time.")] = None,
+    ignore: Annotated[Texts, _option("A,B", "Fields to leave out.")] = None,
+    category: Annotated[Texts, _option("A,B", "Fields whose every value is a feature.")] = None,
+    number: Annotated[Texts, _option("A,B", "Fields whose numbers are binned.")] = None,
+    value: Annotated[Texts, _option("A,B", "Fields whose number is used as it is.")] = None,
+    memory: Annotated[Text, _option("SIZE", "The model's memory budget. Default: 1GiB.")] = None,
+    l2: Annotated[Text, _option("X", "The L2 penalty. Default: 0.")] = None,
+    checkpoint_every: Annotated[Text, _option("60000|5m", "Records or time between snapshots. Default: 1m.")] = None,
+    format: Format = None,
+    separator: Separator = None,
+    header: Header = None,
+    encoding: Encoding = None,
+    kafka: Kafka = None,
+    start: Start = None,
+    until_end: UntilEnd = None,
+    accept_gap: AcceptGap = None,
+    metrics_port: Annotated[Text, _option("N", "Serve /metrics here. Default: 8401 for an endless Kafka run.")] = None,
+    host: Host = None,
+    no_token: NoToken = None,
+    json: Annotated[bool, _switch("--json", "End with a JSON summary on standard output.")] = False,
+) -> None:
+    """Learn from files, standard input or Kafka."""
+    settings = _settings(context, "json")
+    from streamfm.cli.train import run_training
+
+    run_training(settings, json)
+
+
+@app.command()
+def score(
+    context: typer.Context,
+    store: StoreArgument,
+    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Files, globs, - or a Kafka topic.")],
+    config: Config = None,
+    format: Format = None,
+    separator: Separator = None,
+    header: Header = None,
+    encoding: Encoding = None,
+    kafka: Kafka = None,
+    start: Start = None,
+    until_end: UntilEnd = None,
+) -> None:
+    """Print each event's probability, in order, or an empty line if it cannot be read."""
+    settings = _settings(context)
+    from streamfm.cli.score import run_scoring
+
+    run_scoring(settings)
+
+
+@app.command()
+def serve(
+    context: typer.Context,
+    store: StoreArgument,
+    config: Config = None,
+    port: Annotated[Text, _option("N", "Default: 8400; 0 is any free one.")] = None,
+    host: Host = None,
+    no_token: NoToken = None,
+) -> None:
+    """Score over HTTP, always from the store's newest snapshot."""
+    settings = _settings(context)
+    from streamfm.cli.serve import run_server
+
+    run_server(settings)
+
+
+@app.command()
+def replay(
+    context: typer.Context,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A file, a glob, -, or `simulated` for made-up traffic.")],
+    topic: Annotated[str, typer.Argument(metavar="kafka://HOST:PORT/TOPIC")],
+    partitions: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="For a topic that must be created.")
+    ] = None,
+    rate: Annotated[
+        float | None, typer.Option(min=0.001, metavar="N", help="Events a second. Default: at once.")
+    ] = None,
+    events: Annotated[int | None, typer.Option(min=0, metavar="N", help="Stop after this many.")] = None,
+    config: Config = None,
+    format: Format = None,
+    separator: Separator = None,
+    header: Header = None,
+    encoding: Encoding = None,
+    kafka: Kafka = None,
+) -> None:
+    """Send a log, or simulated traffic, to a topic as JSON."""
+    settings = _settings(context, "file", "topic", "partitions", "rate", "events")
+    from streamfm.cli.replay import run_replay
+
+    run_replay(settings, file, topic, partitions, rate, events)

@@ -1,0 +1,49 @@
+"""Settings from a TOML file, overridden by STREAMFM_* variables, overridden by flags."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from streamfm.errors import StreamfmError
+from streamfm.settings import Settings
+
+
+class _Variables(BaseSettings, Settings):
+    model_config = SettingsConfigDict(
+        env_prefix="STREAMFM_", env_nested_delimiter="__", env_ignore_empty=True, enable_decoding=False
+    )
+
+
+def layered(flags: dict[str, Any]) -> Settings:
+    """`flags` holds a command's parameters. Those that were not given are None, or empty."""
+    flags = {name: value for name, value in flags.items() if value not in (None, [], ())}
+    config = flags.pop("config", None)
+    for name in {"ignore", "category", "number", "value"} & flags.keys():
+        flags[name] = ",".join(flags[name])
+    if not all("=" in option for option in flags.get("kafka", ())):
+        raise StreamfmError("--kafka takes KEY=VALUE")
+    flags["kafka"] = dict(option.split("=", 1) for option in flags.get("kafka", ()))
+
+    merged: dict[str, Any] = {}
+    for layer in _from_file(Path(config)) if config else {}, _from_variables(), flags:
+        if isinstance(layer.get("kafka"), dict) and isinstance(merged.get("kafka"), dict):
+            layer["kafka"] = merged["kafka"] | layer["kafka"]
+        merged |= layer
+    return Settings.of(merged)
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise StreamfmError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    return {key.replace("-", "_"): value for key, value in table.items()}
+
+
+def _from_variables() -> dict[str, Any]:
+    try:
+        return EnvSettingsSource(_Variables)()
+    except SettingsError as error:
+        raise StreamfmError(str(error)) from None

@@ -1,0 +1,75 @@
+"""`streamfm replay`"""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from itertools import islice
+
+import msgspec
+
+from streamfm.cli.console import stop_on_signal
+from streamfm.errors import Reason, StreamfmError
+from streamfm.settings import Settings
+from streamfm.simulation import Traffic
+from streamfm.sources.chunk import Chunk
+from streamfm.sources.kafka import send
+from streamfm.sources.opening import is_kafka, open_source
+
+log = logging.getLogger(__name__)
+
+_SIMULATED = "simulated"
+
+
+def run_replay(
+    settings: Settings, file: str, topic: str, partitions: int | None, rate: float | None, events: int | None
+) -> None:
+    if is_kafka(file):
+        raise StreamfmError("replay takes the file first and the topic second")
+    records: Iterator[bytes | None]
+    if file == _SIMULATED:
+        records = _simulated(settings.seed)
+    else:
+        chunks = open_source([file], settings, learning=False).read({})
+        records = (record for chunk in chunks for record in _as_json(chunk))
+    with stop_on_signal() as stop:
+        paced = islice(_paced(records, rate, stop), events)
+        sent = send(topic, settings.kafka, paced, partitions=partitions)
+    log.info("sent %s events", f"{sent:,}")
+
+
+def _simulated(seed: int) -> Iterator[bytes]:
+    traffic = Traffic(seed=seed, drift=0.05)
+    while True:
+        yield from traffic.take(10_000).json_lines().splitlines()
+
+
+def _as_json(chunk: Chunk | None) -> Iterator[bytes | None]:
+    """JSON lines go as they are, and a row goes as an object. None stands for a pause in the input."""
+    if not chunk:
+        yield None
+        return
+    rows = None if chunk.table is None else chunk.table.to_pylist(maps_as_pydicts="lossy")
+    encode = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
+    for index, flaw in enumerate(chunk.flaws.tolist()):
+        if flaw:
+            log.warning("not sending %s %d: %s", chunk.unit, chunk.places[index], Reason(flaw).explanation)
+        elif rows is not None:
+            yield encode(
+                {name: cell.decode() or None if isinstance(cell, bytes) else cell for name, cell in rows[index].items()}
+            )
+        elif chunk.raw is not None:
+            yield chunk.raw.record(index)
+
+
+def _paced(records: Iterator[bytes | None], rate: float | None, stop: threading.Event) -> Iterator[bytes]:
+    due = time.monotonic()
+    for record in records:
+        if rate and record is not None:
+            due = max(due + 1 / rate, time.monotonic() - 1)
+            if (early := due - time.monotonic()) > 0:
+                stop.wait(early)
+        if stop.is_set():
+            return
+        if record is not None:
+            yield record

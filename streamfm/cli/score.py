@@ -1,0 +1,47 @@
+"""`streamfm score`"""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+
+import msgspec
+import numpy as np
+
+from streamfm.cli.console import stop_on_signal
+from streamfm.errors import StreamfmError
+from streamfm.features.batch import BATCH_EVENTS, Batch
+from streamfm.models.model import probabilities
+from streamfm.monitoring.rejects import RejectLog
+from streamfm.pipeline import in_background
+from streamfm.serving.scorer import load
+from streamfm.settings import Settings
+from streamfm.sources.chunk import Chunk
+from streamfm.sources.opening import open_source
+
+log = logging.getLogger(__name__)
+
+
+def run_scoring(settings: Settings) -> None:
+    assert settings.store is not None
+    source = open_source(settings.sources, settings, learning=False)
+    version, rejects, rejected = load(settings.store).current(), RejectLog(), 0
+
+    def batches() -> Iterator[tuple[Chunk, Batch] | None]:
+        for chunk in source.read({}):
+            yield None
+            for part in chunk.split(BATCH_EVENTS) if chunk else ():
+                yield part, version.featurizer()(part)
+
+    with closing(source), stop_on_signal() as stop, closing(in_background(batches())) as deliveries:
+        for delivery in deliveries:
+            if stop.is_set():
+                raise StreamfmError("stopped before the end of the input")
+            if delivery:
+                rejects.note(*delivery)
+                rejected += int(np.count_nonzero(delivery[1].reason))
+                lines = msgspec.json.Encoder().encode_lines(probabilities(version.model.score(delivery[1])).tolist())
+                sys.stdout.buffer.write(lines.replace(b"null", b""))
+                sys.stdout.buffer.flush()
+    if rejected:
+        log.warning("%s records could not be scored, and their lines are empty", f"{rejected:,}")

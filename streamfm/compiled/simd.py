@@ -1,0 +1,219 @@
+"""All LLVM intrinsics. The IR names no instruction set: LLVM lowers it for AVX-512, AVX2 or NEON.
+
+`Floats` is 16 float32 lanes, and `Window` is 16 bytes. Nothing here checks an index.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.datamodel import models
+from numba.extending import intrinsic, overload, register_model
+
+LANES = 16
+QUAD = 4
+WINDOW = 16
+
+_I8, _I32, _I64, _F32 = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType()
+_FLOATS, _QUAD, _BYTES = ir.VectorType(_F32, LANES), ir.VectorType(_F32, QUAD), ir.VectorType(_I8, WINDOW)
+
+
+class _Vector(types.Type):
+    def __init__(self, name: str, llvm: Any) -> None:
+        self.llvm = llvm
+        super().__init__(name)
+
+
+Floats, Window = _Vector("Floats", _FLOATS), _Vector("Window", _BYTES)
+register_model(_Vector)(lambda manager, vector: models.PrimitiveModel(manager, vector, vector.llvm))
+_ARRAY = None  # in a signature: any contiguous array, passed to the IR as a pointer to its first element
+
+
+def _define(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Make an intrinsic of a function that takes an IR builder and IR values."""
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            arguments = [
+                context.make_array(kind)(context, builder, value).data if wanted is _ARRAY else value
+                for wanted, kind, value in zip(parameters, signature.args, values, strict=True)
+            ]
+            value = emit(builder, *arguments)
+            return context.make_tuple(builder, result, value) if isinstance(value, list) else value
+
+        def typed(*given: Any) -> Any:
+            return result(*(g if p is _ARRAY else p for p, g in zip(parameters, given, strict=True))), generate
+
+        by_arity: list[Any] = [
+            lambda _, a: typed(a),
+            lambda _, a, b: typed(a, b),
+            lambda _, a, b, c: typed(a, b, c),
+            lambda _, a, b, c, d: typed(a, b, c, d),
+        ]
+        return intrinsic(by_arity[len(parameters) - 1])
+
+    return decorate
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments, **options)
+
+
+def _shuffle(builder: Any, left: Any, right: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(left, right, ir.VectorType(_I32, len(lanes))(lanes))
+
+
+def _broadcast(builder: Any, vector: Any, value: Any) -> Any:
+    first = builder.insert_element(vector(ir.Undefined), value, _I32(0))
+    return _shuffle(builder, first, first, [0] * vector.count)
+
+
+def _element(builder: Any, array: Any, index: Any, kind: Any) -> Any:
+    return builder.bitcast(builder.gep(array, [index]), kind.as_pointer())
+
+
+@_define(types.void, _ARRAY, types.int64)
+def prefetch(builder: Any, array: Any, index: Any) -> None:
+    read, second_level, data = _I32(0), _I32(2), _I32(1)
+    _call(
+        builder,
+        "llvm.prefetch.p0",
+        ir.VoidType(),
+        _element(builder, array, index, _I8),
+        read,
+        second_level,
+        data,
+    )
+
+
+@_define(Floats, _ARRAY, types.int64)
+def load(builder: Any, array: Any, index: Any) -> Any:
+    return builder.load(_element(builder, array, index, _FLOATS), align=4, typ=_FLOATS)
+
+
+@_define(types.void, _ARRAY, types.int64, Floats)
+def store(builder: Any, array: Any, index: Any, value: Any) -> None:
+    builder.store(value, _element(builder, array, index, _FLOATS), align=4)
+
+
+@_define(types.void, _ARRAY, types.int64)
+def clear_quad(builder: Any, array: Any, index: Any) -> None:
+    builder.store(_QUAD(None), _element(builder, array, index, _QUAD), align=4)
+
+
+@_define(Floats, types.float32)
+def splat(builder: Any, value: Any) -> Any:
+    return _broadcast(builder, _FLOATS, value)
+
+
+@_define(Floats, Floats, Floats, Floats)
+def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c"""
+    return _call(builder, "llvm.fmuladd.v16f32", _FLOATS, a, b, c)
+
+
+@_define(Floats, Floats, Floats)
+def over_root(builder: Any, a: Any, b: Any) -> Any:
+    """a / √b, to within a few units in the last place. b must be positive and finite."""
+    return builder.fdiv(a, _call(builder, "llvm.sqrt.v16f32", _FLOATS, b, fastmath=["fast"]), flags=["fast"])
+
+
+@_define(types.float32, Floats)
+def total(builder: Any, value: Any) -> Any:
+    return _call(builder, "llvm.vector.reduce.fadd.v16f32", _F32, _F32(-0.0), value, fastmath=["reassoc"])
+
+
+@_define(types.UniTuple(Floats, QUAD), Floats, Floats, Floats, Floats)
+def transpose(builder: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Transpose a 4 by 4 matrix whose elements are groups of four lanes."""
+
+    def pick(left: Any, right: Any, *quads: int) -> Any:
+        return _shuffle(builder, left, right, [QUAD * quad + lane for quad in quads for lane in range(QUAD)])
+
+    low = pick(a, b, 0, 1, 4, 5), pick(c, d, 0, 1, 4, 5)
+    high = pick(a, b, 2, 3, 6, 7), pick(c, d, 2, 3, 6, 7)
+    return [pick(*low, 0, 2, 4, 6), pick(*low, 1, 3, 5, 7), pick(*high, 0, 2, 4, 6), pick(*high, 1, 3, 5, 7)]
+
+
+def _arithmetic(symbol: Callable[..., Any], instruction: str) -> None:
+    apply = _define(Floats, Floats, Floats)(lambda builder, a, b: getattr(builder, instruction)(a, b))
+    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == Floats else None)
+
+
+_arithmetic(operator.add, "fadd")
+_arithmetic(operator.sub, "fsub")
+_arithmetic(operator.mul, "fmul")
+
+
+@_define(types.int64, _ARRAY)
+def address(builder: Any, array: Any) -> Any:
+    return builder.ptrtoint(array, _I64)
+
+
+@_define(types.int64, types.int64)
+def peek(builder: Any, at: Any) -> Any:
+    return builder.zext(builder.load(builder.inttoptr(at, _I8.as_pointer()), typ=_I8), _I64)
+
+
+@_define(types.void, types.int64, types.int64)
+def poke(builder: Any, at: Any, byte: Any) -> None:
+    builder.store(builder.trunc(byte, _I8), builder.inttoptr(at, _I8.as_pointer()))
+
+
+@_define(Window, types.int64, types.int64)
+def window(builder: Any, at: Any, limit: Any) -> Any:
+    """The 16 bytes at an address. Those from `limit` on are not read, and come out as zero."""
+    source, room = builder.inttoptr(at, _BYTES.as_pointer()), builder.sub(limit, at)
+    spare, entry = cgutils.alloca_once(builder, _BYTES), builder.block
+    with builder.if_then(builder.icmp_signed("<", room, _I64(WINDOW)), likely=False):
+        builder.store(_BYTES(None), spare)
+        cgutils.raw_memcpy(builder, spare, source, room, 1)
+        copied = builder.block
+    chosen = builder.phi(source.type)
+    chosen.add_incoming(source, entry)
+    chosen.add_incoming(spare, copied)
+    return builder.load(chosen, align=1, typ=_BYTES)
+
+
+def _lane_mask(builder: Any, comparison: str, lanes: Any, byte: Any) -> Any:
+    hits = builder.icmp_signed(comparison, lanes, _broadcast(builder, _BYTES, builder.trunc(byte, _I8)))
+    return builder.zext(builder.bitcast(hits, ir.IntType(WINDOW)), _I64)
+
+
+@_define(types.int64, Window, types.int64)
+def equal(builder: Any, lanes: Any, byte: Any) -> Any:
+    """A bit for each lane that holds `byte`."""
+    return _lane_mask(builder, "==", lanes, byte)
+
+
+@_define(types.int64, Window, types.int64)
+def below(builder: Any, lanes: Any, byte: Any) -> Any:
+    """A bit for each lane that is below `byte` or is not ASCII."""
+    return _lane_mask(builder, "<", lanes, byte)
+
+
+@_define(types.UniTuple(types.uint64, 2), Window, types.int64)
+def words(builder: Any, lanes: Any, count: Any) -> Any:
+    """The first `count` bytes (0 to 16), padded with zeros, as two little-endian words."""
+    wanted = _broadcast(builder, _BYTES, builder.trunc(count, _I8))
+    kept = builder.select(builder.icmp_signed("<", _BYTES(list(range(WINDOW))), wanted), lanes, _BYTES(None))
+    pair = builder.bitcast(kept, ir.VectorType(_I64, 2))
+    return [builder.extract_element(pair, _I32(half)) for half in range(2)]
+
+
+@_define(types.int64, types.int64)
+def lowest_bit(builder: Any, mask: Any) -> Any:
+    return builder.cttz(mask, ir.IntType(1)(0))
+
+
+@_define(types.int64, types.int64)
+def count_bits(builder: Any, mask: Any) -> Any:
+    return builder.ctpop(mask)
+
+
+@_define(types.int64, types.float32)
+def float_bits(builder: Any, value: Any) -> Any:
+    return builder.zext(builder.bitcast(value, _I32), _I64)

@@ -1,0 +1,189 @@
+"""Makes an event of one record's cells: tokens, keys, x, label, weight and time."""
+
+import math
+from typing import Any, NamedTuple, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamfm.compiled.jit import inline, outline
+from streamfm.compiled.simd import float_bits
+from streamfm.compiled.text import text_of
+from streamfm.errors import Reason
+from streamfm.features.batch import Batch
+from streamfm.features.cells import (
+    FIRST_FIELD_SLOT,
+    LABEL_SLOT,
+    NULL,
+    TEXT,
+    TIME_SLOT,
+    WEIGHT_SLOT,
+    Cells,
+    cell_text,
+)
+from streamfm.features.murmur import hash_text, hash_word
+from streamfm.features.numerals import canonical_numeral, parse_number
+from streamfm.features.schema import Kind, Schema
+from streamfm.features.times import hour_of_week, parse_time
+from streamfm.limits import MAX_WEIGHT
+
+CATEGORY, NUMBER, VALUE, TIME = range(len(get_args(Kind)))
+
+MISSING_TOKEN = 0xFF  # this byte is not UTF-8, so it equals no string
+BIN_MANTISSA_BITS = 2
+# Past this, x grows with the logarithm of a value, so that one wild value cannot swamp the accumulators.
+LINEAR_RANGE = 10.0
+
+_BIN_MASK = -1 << (23 - BIN_MANTISSA_BITS)
+_RULE = np.dtype([("kind", "u4"), ("seed", "u4")])
+
+
+class Rules(NamedTuple):
+    fields: NDArray[Any]
+    labelled: bool
+    max_features: int
+
+    @classmethod
+    def of(cls, schema: Schema, max_features: int) -> "Rules":
+        fields = [(get_args(Kind).index(field.kind), field.seed) for field in schema.fields]
+        return cls(np.array(fields, _RULE), schema.label is not None, max_features)
+
+
+@outline
+def _lone_number(found: Cells, slot: int, is_time: bool) -> tuple[bool, float]:
+    """Whether a slot holds at most one value and that is a number, and the number. NaN if it holds none."""
+    valid, number, count = True, math.nan, 0
+    at = found.latest[slot]
+    while at:
+        cell = found.cells[at]
+        if cell.form != NULL:
+            valid, number = parse_time(cell_text(cell)) if is_time else parse_number(cell_text(cell))
+            count += 1
+        at = cell.previous
+    return valid and count <= 1, number
+
+
+@inline
+def _read_outcome(rules: Rules, found: Cells, batch: Batch, event: int) -> Reason:
+    label_valid, label = _lone_number(found, LABEL_SLOT, False)
+    weight_valid, weight = _lone_number(found, WEIGHT_SLOT, False)
+    time_valid, time = _lone_number(found, TIME_SLOT, True)
+    if not _is_present(found, WEIGHT_SLOT):
+        weight = 1.0
+    batch.label[event], batch.weight[event], batch.time[event] = label == 1, weight, time
+    if not rules.labelled:
+        return Reason.NONE
+    if label_valid and math.isnan(label):
+        return Reason.MISSING_LABEL
+    if not (label_valid and (label == 1 or label == 0 or label == -1)):
+        return Reason.UNKNOWN_LABEL
+    if not (weight_valid and 0 <= weight <= MAX_WEIGHT):
+        return Reason.BAD_WEIGHT
+    return Reason.NONE if time_valid else Reason.BAD_TIME
+
+
+@inline
+def _is_present(found: Cells, slot: int) -> bool:
+    at = found.latest[slot]
+    while at and found.cells[at].form == NULL:
+        at = found.cells[at].previous
+    return bool(at != 0)
+
+
+@outline
+def _numeric_feature(cell: Any, kind: int, seed: int, room: NDArray[np.uint8]) -> tuple[bool, np.uint64, float]:
+    """Whether a cell suits its field, its key, and its x. That is NaN if the cell is not a finite number."""
+    text = cell_text(cell)
+    valid, number = parse_time(text) if kind == TIME else parse_number(text)
+    if not (valid and math.isfinite(number)):
+        return valid, np.uint64(0), math.nan
+    if kind == NUMBER:
+        return True, hash_word(float_bits(np.float32(number)) & _BIN_MASK, 4, seed), 1.0
+    if kind == TIME:
+        return True, hash_word(hour_of_week(number), 4, seed), 1.0
+    if kind == CATEGORY:
+        return True, hash_text(canonical_numeral(text, text_of(room, 0, 0)), seed), 1.0
+    if abs(number) > LINEAR_RANGE:
+        number = math.copysign(LINEAR_RANGE + math.log1p(abs(number) - LINEAR_RANGE), number)
+    return True, hash_word(0, 0, seed), number
+
+
+@outline
+def _make_set(keys: NDArray[np.uint64], values: NDArray[np.float32], first: int, stop: int) -> int:
+    """Sort a list's keys and drop repeats. Each gets x = 1/√n, so a list of any length learns as fast as one value."""
+    gap = 1
+    while gap < (stop - first) // 3:
+        gap = 3 * gap + 1
+    while gap:  # Shell sort, since kernels cannot allocate
+        for source in range(first + gap, stop):
+            key, at = keys[source], source
+            while at - gap >= first and keys[at - gap] > key:
+                keys[at] = keys[at - gap]
+                at -= gap
+            keys[at] = key
+        gap //= 3
+    end = first + 1
+    for source in range(first + 1, stop):
+        if keys[source] != keys[end - 1]:
+            keys[end] = keys[source]
+            end += 1
+    for at in range(first, end):
+        values[at] = 1 / math.sqrt(end - first)
+    return end
+
+
+@inline
+def _put_feature(batch: Batch, at: int, field: int, key: np.uint64, x: float) -> None:
+    batch.field[np.uint64(at)], batch.key[np.uint64(at)], batch.value[np.uint64(at)] = field, key, x
+
+
+@inline
+def _read_features(rules: Rules, found: Cells, batch: Batch, event: int) -> tuple[Reason, int]:
+    end = int(batch.offsets[event])
+    for field in range(len(rules.fields)):
+        rule, first = rules.fields[field], end
+        at = found.latest[FIRST_FIELD_SLOT + field]
+        while at:
+            cell = found.cells[at]
+            at = cell.previous
+            if cell.form == TEXT and rule.kind == CATEGORY:
+                key, x = hash_text(cell_text(cell), rule.seed), 1.0
+            elif cell.form == NULL:
+                continue
+            else:
+                valid, key, x = _numeric_feature(cell, rule.kind, rule.seed, found.respelled)
+                if not valid:
+                    return Reason.BAD_TIME if rule.kind == TIME else Reason.NOT_A_NUMBER, end
+                if math.isnan(x):
+                    batch.non_finite[event] += 1
+                    continue
+            _put_feature(batch, end, field, key, x)
+            end += 1
+        if end == first:
+            _put_feature(batch, end, field, hash_word(MISSING_TOKEN, 1, rule.seed), 1.0)
+            end += 1
+        elif end > first + 1:
+            if rule.kind == VALUE:
+                return Reason.NOT_A_NUMBER, end
+            end = _make_set(batch.key, batch.value, first, end)
+    return Reason.TOO_MANY_VALUES if end - batch.offsets[event] > rules.max_features else Reason.NONE, end
+
+
+@inline
+def has_room(rules: Rules, batch: Batch, event: int, cells: int) -> bool:
+    return bool(batch.offsets[event] + cells + len(rules.fields) <= len(batch.key))
+
+
+@outline
+def assemble(rules: Rules, found: Cells, batch: Batch, event: int) -> None:
+    """Append the event to the batch, which must have room, unless it has or earns a reason for rejection."""
+    batch.offsets[event + 1] = batch.offsets[event]
+    batch.label[event], batch.weight[event], batch.time[event] = 0, 0, math.nan
+    if batch.reason[event]:
+        return
+    reason = _read_outcome(rules, found, batch, event)
+    if reason == Reason.NONE:
+        reason, end = _read_features(rules, found, batch, event)
+        if reason == Reason.NONE:
+            batch.offsets[event + 1] = end
+    batch.reason[event] = reason.value

@@ -1,0 +1,54 @@
+"""The one type that crosses packages: events as flat arrays."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Few enough that a batch stays in cache, and many enough that Python's share of the time is small.
+BATCH_EVENTS = 2000
+
+
+class Batch(NamedTuple):
+    """Event e has the features `offsets[e]:offsets[e + 1]`, ordered by field and then by key.
+
+    It has at least one in every field, and no key twice. A rejected record keeps its place, with no features.
+    """
+
+    offsets: NDArray[np.uint32]
+    # One for each feature.
+    field: NDArray[np.uint16]
+    key: NDArray[np.uint64]
+    value: NDArray[np.float32]
+    # One for each event.
+    label: NDArray[np.float32]
+    weight: NDArray[np.float32]
+    time: NDArray[np.float64]
+    """Epoch seconds, or NaN."""
+    reason: NDArray[np.uint8]
+    """The `Reason` for rejecting the record, or 0."""
+    non_finite: NDArray[np.uint16]
+    """How many of its values were NaN or infinite, and so were taken as missing."""
+
+    @classmethod
+    def allocate(cls, flaws: NDArray[np.uint8], features: int) -> "Batch":
+        events = len(flaws)
+        return cls(
+            np.zeros(events + 1, np.uint32),
+            np.empty(features, np.uint16),
+            np.empty(features, np.uint64),
+            np.empty(features, np.float32),
+            np.empty(events, np.float32),
+            np.empty(events, np.float32),
+            np.empty(events, np.float64),
+            flaws.copy(),
+            np.zeros(events, np.uint16),
+        )
+
+    def with_room(self, features: int) -> "Batch":
+        """The same events, with the per-feature arrays cut or extended to this length."""
+
+        def sized(array: NDArray[Any]) -> NDArray[Any]:
+            return array[:features] if features <= len(array) else np.pad(array, (0, features - len(array)))
+
+        return Batch(self.offsets, sized(self.field), sized(self.key), sized(self.value), *self[4:])

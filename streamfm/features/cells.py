@@ -1,0 +1,55 @@
+"""The values that a reader found in one record, still as text, chained by the slot that wants each."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamfm.compiled.jit import inline
+from streamfm.compiled.text import Text
+from streamfm.features.numerals import NUMERAL_GROWTH
+from streamfm.limits import MAX_RECORD_BYTES, MAX_VALUES
+
+LABEL_SLOT, WEIGHT_SLOT, TIME_SLOT, FIRST_FIELD_SLOT = range(4)
+
+# A cell's form. A NUMERAL is a number that has other spellings, such as 7.0; plain integers are TEXT.
+NULL, TEXT, NUMERAL = range(3)
+
+_CELL = np.dtype([("start", "i8"), ("stop", "i8"), ("limit", "i8"), ("form", "u4"), ("previous", "u4")])
+
+
+class Cells(NamedTuple):
+    cells: NDArray[Any]
+    """Numbered from 1, so that 0 can end a chain."""
+    latest: NDArray[np.uint32]
+    """Each slot's last cell."""
+    respelled: NDArray[np.uint8]
+    """Room for one canonical numeral."""
+
+    @classmethod
+    def allocate(cls, slots: int) -> "Cells":
+        return cls(
+            np.empty(MAX_VALUES + 1, _CELL),
+            np.zeros(slots, np.uint32),
+            np.empty(MAX_RECORD_BYTES + NUMERAL_GROWTH, np.uint8),
+        )
+
+
+@inline
+def clear_cells(found: Cells) -> None:
+    for slot in range(len(found.latest)):
+        found.latest[slot] = 0
+
+
+@inline
+def put_cell(found: Cells, number: int, slot: int, form: int, text: Text) -> None:
+    cell = found.cells[np.uint64(number)]
+    cell.start, cell.stop, cell.limit = text
+    cell.form = form if text.stop > text.start else NULL
+    cell.previous = found.latest[np.uint64(slot)]
+    found.latest[np.uint64(slot)] = number
+
+
+@inline
+def cell_text(cell: Any) -> Text:
+    return Text(cell.start, cell.stop, cell.limit)

@@ -1,0 +1,129 @@
+"""Chooses the fields: those that the settings list, or else every path in a sample."""
+
+import logging
+import re
+from collections import Counter
+
+from streamfm.errors import StreamfmError, suggestion
+from streamfm.features.sampling import Sample
+from streamfm.features.schema import Field, Kind, Schema
+from streamfm.limits import MAX_FIELDS
+from streamfm.settings import Settings
+
+log = logging.getLogger(__name__)
+
+# Numbers with no more distinct values than this lose nothing as categories.
+_FEW_VALUES = 32
+# A column keeps its kind despite a few bad cells, whose records are then rejected.
+_MOST = 0.995
+_NUMERAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_NOT_AVAILABLE = {"nan", "na", "n/a", "null", "none", "inf", "-inf", "infinity", "-infinity"}
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:?\d\d)?")
+
+
+def is_within(path: str, names: tuple[str, ...]) -> bool:
+    return any(path == name or path.startswith(f"{name}.") for name in names)
+
+
+def chosen_kinds(settings: Settings) -> dict[str, Kind]:
+    by_kind: dict[Kind, tuple[str, ...]] = {
+        "category": settings.category,
+        "number": settings.number,
+        "value": settings.value,
+    }
+    kinds: dict[str, Kind] = {}
+    for kind, names in by_kind.items():
+        for name in names:
+            if kinds.setdefault(name, kind) != kind:
+                raise StreamfmError(f"{name!r} cannot be both a {kinds[name]} and a {kind}")
+    return kinds
+
+
+def listed_fields(settings: Settings) -> tuple[Field, ...]:
+    """Fields are kept in order of name, so that the order of keys, columns or settings changes no result."""
+    kinds = chosen_kinds(settings)
+    for name in kinds.keys() - settings.fields.keys():
+        raise StreamfmError(f"{name!r} is not among the listed fields{suggestion(name, settings.fields)}")
+    return tuple(
+        Field(name, field.path or name, kinds.get(name, field.kind))
+        for name, field in sorted(settings.fields.items())
+        if not is_within(name, settings.ignore)
+    )
+
+
+def choose_schema(settings: Settings, sample: Sample, complete: bool) -> Schema:
+    """`complete` says that the sample is wide enough for a name that it lacks to be a mistake."""
+    if settings.label is None:
+        raise StreamfmError(f"name the label with --label{_listing(sample)}")
+    named: dict[str, list[str | None]] = {
+        "label": [settings.label],
+        "weight": [settings.weight],
+        "time": [settings.time],
+    }
+    if not settings.fields:
+        named |= {"ignored field": [*settings.ignore], "field": [*chosen_kinds(settings)]}
+    for role, names in named.items():
+        for name in filter(None, names):
+            if sample.events and not _has(sample, name) and (complete or role == "label"):
+                hint = suggestion(name, sample.values) or _listing(sample)
+                raise StreamfmError(f"the {role} {name!r} is not in the events{hint}")
+
+    fields = listed_fields(settings) if settings.fields else _inferred_fields(settings, sample)
+    if not fields:
+        raise StreamfmError("the events have no field to learn from besides the label")
+    for field in fields:
+        if field.path == settings.label:
+            raise StreamfmError(f"the label {settings.label!r} cannot also be a field")
+        if settings.fields and complete and not _has(sample, field.path):
+            log.warning("the field %r is in no sampled event%s", field.path, suggestion(field.path, sample.values))
+    return Schema(fields, settings.label, settings.weight, settings.time)
+
+
+def _unindexed(path: str) -> str:
+    return re.sub(r"\.\d+(?=\.|$)", "", path)
+
+
+def _has(sample: Sample, name: str) -> bool:
+    return any(is_within(path, (name, _unindexed(name))) for path in sample.values)
+
+
+def _listing(sample: Sample) -> str:
+    paths = [repr(path[:40]) for path in sample.values]
+    return f"; the events have {', '.join(paths[:12])}{', …' if len(paths) > 12 else ''}" if paths else ""
+
+
+def _inferred_fields(settings: Settings, sample: Sample) -> tuple[Field, ...]:
+    outcomes = [path for path in (settings.label, settings.weight) if path]
+    left_out = (*settings.ignore, *outcomes, *map(_unindexed, outcomes))
+    parents = {path[: dot.start()] for path in sample.values for dot in re.finditer(r"\.", path)}
+    kinds: dict[str, Kind] = {
+        path: "time" if path == settings.time else _kind_of(values)
+        for path, values in sample.values.items()
+        if values or path not in parents
+    }
+    kinds |= chosen_kinds(settings)
+    paths = sorted(path for path in kinds if not is_within(path, left_out))
+    if len(paths) > MAX_FIELDS:
+        widest, count = Counter(path.partition(".")[0] for path in paths).most_common(1)[0]
+        advice = f"{count} are under {widest!r}, which --ignore leaves out" if count > 1 else "list the ones to use"
+        raise StreamfmError(f"the events have {len(paths)} fields and the limit is {MAX_FIELDS}: {advice}")
+    return tuple(Field(path, path, kinds[path]) for path in paths)
+
+
+def _kind_of(values: list[str]) -> Kind:
+    """Whole numbers are taken as ids, since binning ids does more harm than not binning counts."""
+    counts = Counter(values)
+    for spelling in [text for text in counts if text.strip().lower() in _NOT_AVAILABLE]:
+        del counts[spelling]
+
+    def mostly(pattern: re.Pattern[str]) -> bool:
+        others = (count for text, count in counts.items() if not pattern.fullmatch(text.strip()))
+        return bool(counts) and sum(others) <= (1 - _MOST) * counts.total()
+
+    if mostly(_TIMESTAMP):
+        return "time"
+    fractions = {float(text) for text in counts if "." in text and _NUMERAL.fullmatch(text.strip())}
+    has_fractions = not all(number.is_integer() for number in fractions)
+    # In a small sample, numbers that hardly repeat are also taken to be many.
+    is_many = len(counts) > min(_FEW_VALUES, counts.total() // 2)
+    return "number" if has_fractions and is_many and mostly(_NUMERAL) else "category"

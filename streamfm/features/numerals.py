@@ -1,0 +1,131 @@
+"""Reads text as a number, and gives each number one spelling."""
+
+import math
+
+import numpy as np
+
+from streamfm.compiled.jit import inline, outline
+from streamfm.compiled.simd import poke, window, words
+from streamfm.compiled.text import LOWER_CASE, MINUS, PLUS, POINT, SPACE, ZERO, Text, byte, is_digit
+
+# A canonical numeral is at most this much longer than the one that it was made from.
+NUMERAL_GROWTH = 400
+
+_EXPONENT = ord("e")
+_MAX_POWER = 308
+_UNDERFLOW_POWER = -330
+_POWERS = np.array([float(f"1e{power}") for power in range(_MAX_POWER + 1)])
+_FULL_MANTISSA = 10**17
+
+_NAMED = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0, "inf": math.inf, "infinity": math.inf}
+_NAMED |= dict.fromkeys(["nan", "na", "n/a", "null", "none"], math.nan)
+_NAMES = np.array([int.from_bytes(name.encode().ljust(8), "little") for name in _NAMED], np.uint64)
+_NAMED_VALUES = np.array(list(_NAMED.values()))
+_ALL_LOWER_CASE = np.uint64(0x2020202020202020)
+
+
+@inline
+def trimmed(text: Text) -> Text:
+    start, stop = text.start, text.stop
+    while byte(text, start) == SPACE:
+        start += 1
+    while stop > start and byte(text, stop - 1) == SPACE:
+        stop -= 1
+    return Text(start, stop, text.limit)
+
+
+@inline
+def _sign(text: Text, at: int) -> tuple[int, int]:
+    first = byte(text, at)
+    return -1 if first == MINUS else 1, at + (first == MINUS or first == PLUS)
+
+
+@inline
+def _exponent(text: Text, at: int) -> tuple[int, int]:
+    """The exponent that starts at an address and where it ends; 0 and the same address if there is none."""
+    if byte(text, at) | LOWER_CASE != _EXPONENT:
+        return 0, at
+    sign, end = _sign(text, at + 1)
+    if not is_digit(byte(text, end)):
+        return 0, at
+    power = 0
+    while is_digit(byte(text, end)):
+        power = min(power * 10 + byte(text, end) - ZERO, 1 << 40)
+        end += 1
+    return sign * power, end
+
+
+@outline
+def _named_number(text: Text, at: int, sign: int) -> tuple[bool, float]:
+    if text.start == text.stop:
+        return True, math.nan
+    if text.stop - at <= 8:
+        name = words(window(at, text.limit), text.stop - at)[0] | _ALL_LOWER_CASE
+        for index in range(len(_NAMES)):
+            if _NAMES[index] == name:
+                return True, sign * _NAMED_VALUES[index]
+    return False, math.nan
+
+
+@outline
+def parse_number(padded: Text) -> tuple[bool, float]:
+    """Whether the text is a number, and which. Blank, "NA" and the like are NaN; true and yes are 1."""
+    text = trimmed(padded)
+    sign, start = _sign(text, text.start)
+    at, mantissa, power, pointed = start, 0, 0, False
+    while True:
+        character = byte(text, at)
+        if is_digit(character):
+            if mantissa < _FULL_MANTISSA:
+                mantissa = mantissa * 10 + character - ZERO
+                power -= pointed
+            else:
+                power += not pointed
+        elif character == POINT and not pointed:
+            pointed = True
+        else:
+            break
+        at += 1
+    if at - start == pointed:
+        return _named_number(text, start, sign)
+    exponent, at = _exponent(text, at)
+    power += exponent
+    if mantissa == 0 or power < -_MAX_POWER:
+        magnitude = 0.0
+    elif power > _MAX_POWER:
+        magnitude = math.inf
+    else:
+        magnitude = mantissa * _POWERS[power] if power >= 0 else mantissa / _POWERS[-power]
+    return at == text.stop, sign * magnitude
+
+
+@outline
+def canonical_numeral(numeral: Text, out: Text) -> Text:
+    """Write a finite numeral in plain decimal with no needless zero: 7.0 and 0.7e1 both become 7."""
+    sign, at = _sign(numeral, numeral.start)
+    point = first = last = 0  # the addresses of the point, and of the first and last digit that is not zero
+    while is_digit(byte(numeral, at)) or byte(numeral, at) == POINT:
+        if byte(numeral, at) == POINT:
+            point = at
+        elif byte(numeral, at) != ZERO:
+            first, last = first or at, at
+        at += 1
+    point = point or at
+    exponent = _exponent(numeral, at)[0]
+    highest = exponent + point - first - (first < point)
+    lowest = exponent + point - last - (last < point)
+    end = out.start
+    if first == 0 or highest < _UNDERFLOW_POWER:
+        poke(end, ZERO)
+        return Text(end, end + 1, out.limit)
+    if sign < 0:
+        poke(end, MINUS)
+        end += 1
+    for power in range(max(highest, 0), min(lowest, 0) - 1, -1):
+        if power == -1:
+            poke(end, POINT)
+            end += 1
+        source = point + exponent - power - (power >= exponent)
+        poke(end, byte(numeral, source) if lowest <= power <= highest else ZERO)
+        end += 1
+    return Text(out.start, end, out.limit)

@@ -1,0 +1,41 @@
+"""Which parts of an event the model reads, and how."""
+
+from typing import Literal
+
+import mmh3
+import msgspec
+
+Kind = Literal["category", "number", "value", "time"]
+
+
+class Field(msgspec.Struct, frozen=True):
+    name: str
+    path: str
+    kind: Kind
+
+    @property
+    def seed(self) -> int:
+        """Seeds the hash of this field's tokens, which keeps `site=1` and `ad=1` apart."""
+        return mmh3.hash(self.name, signed=False)
+
+
+class Schema(msgspec.Struct, frozen=True):
+    fields: tuple[Field, ...]
+    label: str | None = None
+    """The path of the label. None when scoring."""
+    weight: str | None = None
+    time: str | None = None
+
+    def for_scoring(self) -> "Schema":
+        return Schema(self.fields)
+
+    @property
+    def slot_paths(self) -> list[str | None]:
+        """What the readers look for. `cells` names the first three slots."""
+        return [self.label, self.weight, self.time, *(field.path for field in self.fields)]
+
+    def describe(self) -> str:
+        kinds = dict.fromkeys(field.kind for field in self.fields)
+        return "; ".join(
+            f"{kind}: " + ", ".join(field.name for field in self.fields if field.kind == kind) for kind in kinds
+        )

@@ -1,0 +1,71 @@
+"""How settings meet a checkpoint: what is inherited, what may change, and what may not."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from streamfm.errors import StreamfmError
+from streamfm.features.inference import chosen_kinds, is_within, listed_fields
+from streamfm.features.schema import Schema
+from streamfm.models.shape import DEFAULT_K, DEFAULT_PAIR_BITS, Rates, Shape
+from streamfm.settings import Settings
+from streamfm.snapshots.manifest import Manifest
+
+_RATES = {"bias_rate", "linear_rate", "cross_rate", "gain_rate", "l2"}
+_INHERITED = {*_RATES, "memory", "seed", "ignore", "label", "weight", "time"}
+
+
+def shape_of(settings: Settings, schema: Schema) -> Shape:
+    k = settings.k or DEFAULT_K[settings.model] if settings.model in DEFAULT_K else 0
+    within_half_the_budget = max(settings.memory.bit_length() - 5, 4)
+    pair_bits = settings.pair_bits or min(DEFAULT_PAIR_BITS, within_half_the_budget)
+    return Shape(settings.model, len(schema.fields), k, pair_bits if settings.model == "poly2" else 0)
+
+
+def rates_of(settings: Settings, shape: Shape) -> Rates:
+    return Rates.of(shape, **settings.model_dump(include=_RATES))
+
+
+def inheritable(settings: Settings) -> dict[str, Any]:
+    return settings.model_dump(include=_INHERITED)
+
+
+def inheriting(settings: Settings, manifest: Manifest) -> Settings:
+    """The settings, with the checkpoint's in place of those that were left to their defaults."""
+    stored = Settings.of(manifest.checkpoint.settings)
+    return settings.model_copy(update={name: getattr(stored, name) for name in _INHERITED - settings.model_fields_set})
+
+
+def refuse_changes(settings: Settings, manifest: Manifest) -> None:
+    if differences := list(_differences(settings, manifest)):
+        raise StreamfmError(
+            f"the store {settings.store} was trained otherwise: {'; '.join(differences)}. "
+            f"To carry its rows and positions into a new store, use --store NEW --from {settings.store}"
+        )
+
+
+def _differences(settings: Settings, manifest: Manifest) -> Iterator[str]:
+    shape, schema = manifest.shape, manifest.schema
+    fixed = {"label": schema.label, "model": shape.model, "k": shape.k, "pair_bits": shape.pair_bits}
+    for name, stored in fixed.items():
+        if stored and name in settings.model_fields_set and getattr(settings, name) not in (stored, None):
+            yield f"{name} was {stored}, not {getattr(settings, name)}"
+
+    stored_fields = {field.name: field for field in schema.fields}
+    if settings.fields:
+        listed = {field.name: field for field in listed_fields(settings)}
+        for name in sorted(stored_fields.keys() | listed.keys()):
+            before, now = stored_fields.get(name), listed.get(name)
+            if not before or not now:
+                yield f"{name} was {'a' if before else 'no'} field"
+            elif before != now:
+                yield f"{name} was a {before.kind} at {before.path}, not a {now.kind} at {now.path}"
+        return
+    for name, kind in chosen_kinds(settings).items():
+        if name not in stored_fields:
+            yield f"{name} was no field"
+        elif stored_fields[name].kind != kind:
+            yield f"{name} was a {stored_fields[name].kind}, not a {kind}"
+    if "ignore" in settings.model_fields_set:
+        yield from (f"{name} was a field" for name in stored_fields if is_within(name, settings.ignore))
+        ignored = manifest.checkpoint.settings["ignore"]
+        yield from (f"{name} was ignored" for name in ignored if not is_within(name, settings.ignore))

@@ -1,0 +1,190 @@
+"""The term of FM (Rendle 2010) and of FFM (Juan et al. 2016).
+
+    v_i   feature i's row of factors
+    s_i   x_i times the factor gain of its field f(i)
+    t_i   its partners: in FM, Σ_{j≠i} s_j v_j; in FFM, for each field g, Σ_{j≠i, f(j)=g} s_j v_{j,f(i)}
+
+The term is ½ Σ_i s_i ⟨v_i, t_i⟩ and its derivative by v_i is s_i t_i, so the two differ only in their partners.
+"""
+
+import numpy as np
+
+from streamfm.compiled.jit import inline, outline
+from streamfm.compiled.simd import (
+    LANES,
+    QUAD,
+    clear_quad,
+    fma,
+    load,
+    prefetch,
+    splat,
+    store,
+    total,
+    transpose,
+)
+from streamfm.models.adagrad import F32, step_lanes
+from streamfm.models.shape import Rates
+from streamfm.models.weights import (
+    FACTOR_GAIN,
+    FM,
+    START_STRETCHES,
+    VALUE,
+    Event,
+    Floats,
+    Start,
+    Weights,
+    Workspace,
+)
+
+
+@inline
+def _width(weights: Weights) -> int:
+    return int(weights.factors.shape[2])
+
+
+@inline
+def _row_start(weights: Weights, row: np.uint32) -> int:
+    return int(row * weights.factors.shape[1] * _width(weights))
+
+
+@inline
+def _next_events_row(weights: Weights, event: Event, i: int) -> int:
+    return _row_start(weights, event.row[min(i + event.stop - event.first, len(event.row) - 1)])
+
+
+@inline
+def _gain(weights: Weights, field: int) -> F32:
+    return np.float32(weights.gains[FACTOR_GAIN, VALUE, field])
+
+
+@inline
+def _has_lists(weights: Weights, event: Event) -> bool:
+    return event.stop - event.first > weights.fields
+
+
+@inline
+def _sum_rows(weights: Weights, work: Workspace, event: Event) -> None:
+    for lane in range(0, len(work.sums), LANES):
+        store(work.sums, lane, splat(0))
+    for i in range(event.first, event.stop):
+        row, scale, out = _row_start(weights, event.row[i]), event.x[i], 0
+        if weights.model == FM:
+            scale *= _gain(weights, event.field[i])
+        else:
+            out = event.field[i] * _width(weights)
+        for lane in range(0, _width(weights), LANES):
+            added = fma(splat(scale), load(weights.factors, row + lane), load(work.sums, out + lane))
+            store(work.sums, out + lane, added)
+
+
+@inline
+def _transpose_fields(rows: Floats, work: Workspace, width: int) -> None:
+    """partners[g][f] = scales[f] * rows[starts[f]][g], four fields by four at a time."""
+    fields = len(work.starts)
+    for f in range(0, fields, QUAD):
+        a, b, c, d = work.starts[f], work.starts[f + 1], work.starts[f + 2], work.starts[f + 3]
+        scales = (
+            splat(work.scales[f]),
+            splat(work.scales[f + 1]),
+            splat(work.scales[f + 2]),
+            splat(work.scales[f + 3]),
+        )
+        for plane in range(0, width, fields * QUAD):
+            for g in range(0, fields, QUAD):
+                lane, out = plane + g * QUAD, plane + f * QUAD + g * width
+                block = transpose(
+                    scales[0] * load(rows, a + lane),
+                    scales[1] * load(rows, b + lane),
+                    scales[2] * load(rows, c + lane),
+                    scales[3] * load(rows, d + lane),
+                )
+                store(work.partners, out, block[0])
+                store(work.partners, out + width, block[1])
+                store(work.partners, out + 2 * width, block[2])
+                store(work.partners, out + 3 * width, block[3])
+
+
+@inline
+def _gather_partners(weights: Weights, work: Workspace, event: Event) -> None:
+    width = _width(weights)
+    if weights.model == FM:
+        _sum_rows(weights, work, event)
+    elif _has_lists(weights, event):
+        _sum_rows(weights, work, event)
+        for f in range(weights.fields):
+            work.starts[f], work.scales[f] = f * width, _gain(weights, f)
+        _transpose_fields(work.sums, work, width)
+    else:
+        for f in range(weights.fields):
+            i = event.first + f
+            work.starts[f], work.scales[f] = _row_start(weights, event.row[i]), event.x[i] * _gain(weights, f)
+        _transpose_fields(weights.factors, work, width)
+        for plane in range(0, width, len(work.starts) * QUAD):
+            for f in range(weights.fields):
+                clear_quad(work.partners, f * width + plane + f * QUAD)
+
+
+@inline
+def _partners_of(weights: Weights, work: Workspace, event: Event, i: int) -> int:
+    """Where t_i starts in `work.partners`, once feature i's own share is taken out of the sums."""
+    field, row, width = event.field[i], _row_start(weights, event.row[i]), _width(weights)
+    if weights.model == FM:
+        own = splat(event.x[i] * _gain(weights, field))
+        for lane in range(0, width, LANES):
+            store(work.partners, lane, load(work.sums, lane) - own * load(weights.factors, row + lane))
+        return 0
+    if _has_lists(weights, event):
+        for quad in range(field * QUAD, width, len(work.starts) * QUAD):
+            for lane in range(quad, quad + QUAD):
+                others = work.sums[field * width + lane] - event.x[i] * weights.factors[event.row[i], VALUE, lane]
+                work.partners[field * width + lane] = _gain(weights, field) * others
+    return int(field * width)
+
+
+@outline
+def factor_term(weights: Weights, work: Workspace, event: Event) -> F32:
+    _gather_partners(weights, work, event)
+    term = np.float32(0)
+    for i in range(event.first, event.stop):
+        row, partners = _row_start(weights, event.row[i]), _partners_of(weights, work, event, i)
+        upcoming, product = _next_events_row(weights, event, i), splat(0)
+        for lane in range(0, _width(weights), LANES):
+            prefetch(weights.factors, upcoming + lane)
+            product = fma(load(weights.factors, row + lane), load(work.partners, partners + lane), product)
+        share = event.x[i] * total(product)
+        work.slopes[FACTOR_GAIN, event.field[i]] += share
+        term += _gain(weights, event.field[i]) * share
+    return np.float32(0.5) * term
+
+
+@outline
+def update_factors(weights: Weights, work: Workspace, event: Event, error: F32, rates: Rates) -> None:
+    for i in range(event.first, event.stop):
+        row, partners = _row_start(weights, event.row[i]), _partners_of(weights, work, event, i)
+        upcoming = _next_events_row(weights, event, i) + _width(weights)
+        scale = splat(error * event.x[i] * _gain(weights, event.field[i]))
+        for lane in range(0, _width(weights), LANES):
+            prefetch(weights.factors, upcoming + lane)
+            step_lanes(
+                weights.factors,
+                row + lane,
+                scale * load(work.partners, partners + lane),
+                rates.cross,
+                rates.l2,
+            )
+
+
+@inline
+def clear_factors(weights: Weights, row: np.uint32) -> None:
+    at = _row_start(weights, row)
+    for lane in range(at, at + _width(weights), LANES):
+        store(weights.factors, lane, splat(0))
+        store(weights.factors, lane + _width(weights), splat(1))
+
+
+@inline
+def add_starting_factors(weights: Weights, start: Start, row: np.uint32, key: np.uint64) -> None:
+    at, stretch = _row_start(weights, row), np.int64(key % np.uint64(START_STRETCHES))
+    for lane in range(0, _width(weights), LANES):
+        moved = fma(load(start.noise, stretch + lane), load(start.mask, lane), load(weights.factors, at + lane))
+        store(weights.factors, at + lane, moved)

@@ -1,0 +1,123 @@
+"""Scoring and learning, which share one forward pass."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamfm.compiled.jit import inline, kernel
+from streamfm.compiled.simd import LANES, load, prefetch, splat, store
+from streamfm.features.batch import Batch
+from streamfm.models.adagrad import F32, step, step_lanes
+from streamfm.models.factors import add_starting_factors, clear_factors, factor_term, update_factors
+from streamfm.models.linear import linear_term, update_linear
+from streamfm.models.pairs import pair_term, update_pairs
+from streamfm.models.shape import Rates
+from streamfm.models.table import Table, admit, look_up, use
+from streamfm.models.weights import ACCUMULATOR, FM, POLY2, VALUE, Event, Floats, Start, Weights, Workspace
+
+# Keeps probabilities within about 1e-7 of 0 and 1, and so every loss finite.
+MAX_LOGIT = 16.0
+
+Rows = NDArray[np.uint32]
+
+
+@inline
+def _event(batch: Batch, rows: Rows, number: int) -> Event:
+    first, stop = np.int64(batch.offsets[number]), np.int64(batch.offsets[number + 1])
+    return Event(batch.field, batch.key, batch.value, rows, int(first), int(stop))
+
+
+@inline
+def _find_rows(table: Table, weights: Weights, event: Event) -> None:
+    look_up(table, event.key, event.row, event.first, event.stop)
+    for i in range(event.first, event.stop):
+        prefetch(weights.linear, event.row[i] * weights.linear.shape[1])
+
+
+@inline
+def _logit(weights: Weights, work: Workspace, event: Event) -> F32:
+    for lane in range(0, work.slopes.size, LANES):
+        store(work.slopes, lane, splat(0))
+    logit = weights.bias[0, VALUE] + linear_term(weights, work, event)
+    if weights.model == POLY2:
+        logit += pair_term(weights, event)
+    elif weights.model >= FM:
+        logit += factor_term(weights, work, event)
+    return np.float32(-MAX_LOGIT if logit < -MAX_LOGIT else MAX_LOGIT if logit > MAX_LOGIT else logit)
+
+
+@inline
+def _update(weights: Weights, work: Workspace, event: Event, error: F32, rates: Rates) -> None:
+    no_penalty = np.float32(0)
+    step(weights.bias, np.uint32(0), error, rates.bias, no_penalty)
+    update_linear(weights, event, error, rates)
+    if weights.model == POLY2:
+        update_pairs(weights, event, error, rates)
+    elif weights.model >= FM:
+        update_factors(weights, work, event, error, rates)
+    # Last, because the other gradients are taken at the gains that gave the score.
+    gains, parts, width = weights.gains.shape
+    for gain in range(gains):
+        for lane in range(0, width, LANES):
+            gradient = splat(error) * load(work.slopes, gain * width + lane)
+            step_lanes(weights.gains, gain * parts * width + lane, gradient, rates.gain, no_penalty)
+
+
+@inline
+def _admit_new(table: Table, weights: Weights, event: Event, new: Rows) -> int:
+    """Give each unseen feature a row of zeros. Lists those features in `new`, and returns their count."""
+    count = 0
+    for i in range(event.first, event.stop):
+        use(table, event.row[i])
+        new[np.uint64(count)] = i
+        count += event.row[i] == 0
+    for at in range(count):
+        event.row[new[at]] = row = np.uint32(admit(table, event.key[new[at]], event.row[event.first : event.stop]))
+        weights.linear[row, VALUE], weights.linear[row, ACCUMULATOR] = 0, 1
+        clear_factors(weights, row)
+    return count
+
+
+@kernel
+def score(table: Table, weights: Weights, work: Workspace, batch: Batch, rows: Rows, logits: Floats) -> None:
+    for number in range(-1, len(logits)):
+        if number + 1 < len(logits):
+            _find_rows(table, weights, _event(batch, rows, number + 1))
+        if number >= 0:
+            logits[number] = np.nan if batch.reason[number] else _logit(weights, work, _event(batch, rows, number))
+
+
+@kernel
+def learn(
+    table: Table,
+    weights: Weights,
+    work: Workspace,
+    start: Start,
+    rates: Rates,
+    batch: Batch,
+    rows: Rows,
+    logits: Floats,
+) -> None:
+    """`rows` has room for every feature twice: for its row, and for listing it as new."""
+    rows, new = rows[: len(batch.key)], rows[len(batch.key) :]
+    _find_rows(table, weights, _event(batch, rows, 0))
+    for number in range(len(logits)):
+        event = _event(batch, rows, number)
+        admitted = _admit_new(table, weights, event, new)
+        # The table is now as the next event will find it, so its rows can be fetched while this one is learned.
+        if number + 1 < len(logits):
+            _find_rows(table, weights, _event(batch, rows, number + 1))
+        if batch.reason[number]:
+            logits[number] = np.nan
+            continue
+        logits[number] = logit = _logit(weights, work, event)
+        one = np.float32(1)
+        _update(
+            weights,
+            work,
+            event,
+            batch.weight[number] * (one / (one + np.exp(-logit)) - batch.label[number]),
+            rates,
+        )
+        # Only now, so that a new feature adds nothing to the score, just as in a snapshot that lacks it.
+        for at in range(admitted):
+            add_starting_factors(weights, start, rows[new[at]], batch.key[new[at]])

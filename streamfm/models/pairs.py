@@ -1,0 +1,34 @@
+"""POLY2's term: Σ_{i<j} w_h(i,j) x_i x_j, with the pair weights in a plainly hashed table."""
+
+import numpy as np
+
+from streamfm.compiled.jit import inline, outline
+from streamfm.models.adagrad import F32, step
+from streamfm.models.shape import Rates
+from streamfm.models.weights import VALUE, Event, Weights
+
+
+@inline
+def _slot(weights: Weights, left: np.uint64, right: np.uint64) -> np.uint32:
+    """h: the top bits of the 32-bit product of the keys, made odd. It does not depend on their order."""
+    product = np.uint32((left | np.uint64(1)) * (right | np.uint64(1)))
+    return np.uint32(np.uint64(product) * np.uint64(len(weights.pairs)) >> np.uint64(32))
+
+
+@outline
+def pair_term(weights: Weights, event: Event) -> F32:
+    term = np.float32(0)
+    for i in range(event.first, event.stop):
+        partners = np.float32(0)
+        for j in range(i + 1, event.stop):
+            partners += weights.pairs[_slot(weights, event.key[i], event.key[j]), VALUE] * event.x[j]
+        term += partners * event.x[i]
+    return term
+
+
+@outline
+def update_pairs(weights: Weights, event: Event, error: F32, rates: Rates) -> None:
+    for i in range(event.first, event.stop):
+        key, scale = event.key[i], error * event.x[i]
+        for j in range(i + 1, event.stop):
+            step(weights.pairs, _slot(weights, key, event.key[j]), scale * event.x[j], rates.cross, rates.l2)

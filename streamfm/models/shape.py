@@ -1,0 +1,59 @@
+"""What is fixed for a model's life, and the learning rates that follow from it."""
+
+from typing import Literal, NamedTuple
+
+import msgspec
+import numpy as np
+
+ModelName = Literal["lr", "poly2", "fm", "ffm"]
+
+DEFAULT_K = {"fm": 16, "ffm": 4}
+DEFAULT_PAIR_BITS = 22
+
+
+class Shape(msgspec.Struct, frozen=True):
+    model: ModelName
+    fields: int
+    k: int = 0
+    """The length of a factor vector; 0 for LR and POLY2."""
+    pair_bits: int = 0
+    """POLY2 has 2**pair_bits pair weights; 0 for the others."""
+
+    @property
+    def factor_shape(self) -> tuple[int, ...]:
+        """The shape of one feature's v."""
+        return (self.fields, self.k) if self.model == "ffm" else (self.k,)
+
+    @property
+    def pair_count(self) -> int:
+        return 1 << self.pair_bits if self.model == "poly2" else 0
+
+
+class Rates(NamedTuple):
+    """Adagrad's η for each kind of weight, and the L2 penalty on those that an event touches."""
+
+    bias: np.float32
+    linear: np.float32
+    cross: np.float32
+    """For v, or for POLY2's pair weights."""
+    gain: np.float32
+    l2: np.float32
+
+    @classmethod
+    def of(
+        cls,
+        shape: Shape,
+        *,
+        bias_rate: float = 0.3,
+        linear_rate: float | None = None,
+        cross_rate: float | None = None,
+        gain_rate: float = 0.1,
+        l2: float = 0.0,
+    ) -> "Rates":
+        """Every field moves the score at once, so by default each moves it less when there are more of them."""
+        fields = shape.fields
+        if linear_rate is None:
+            linear_rate = 1.5 / fields
+        if cross_rate is None:
+            cross_rate = {"lr": 0.0, "poly2": 1.5 / fields**1.5, "fm": 2 / fields, "ffm": 3 / fields}[shape.model]
+        return cls(*np.array([bias_rate, linear_rate, cross_rate, gain_rate, l2], np.float32))

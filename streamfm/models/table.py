@@ -1,0 +1,161 @@
+"""Gives each key a row of its own, within a fixed number of rows.
+
+Rows are handed out from 1 in order of arrival; row 0 is all zeros and stands for every unseen key. Once all are
+taken, a hand goes round them, takes one use from each, and evicts the first that has none left (generalised
+CLOCK), which weighs frequency with recency. The index only finds rows: its size and layout change no result.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamfm.compiled.jit import inline, kernel, outline
+from streamfm.compiled.simd import prefetch
+from streamfm.models.memory import reserve
+
+MAX_USES = 15
+MAX_ROWS = 2**31 - 2
+
+_SLOTS_PER_ROW = 2
+_LOOK_AHEAD = 32
+_SLOT = np.dtype([("key", "u8"), ("row", "u8")])
+_COUNTERS = np.dtype([("rows", "i8"), ("hand", "i8"), ("evictions", "i8")])
+
+BYTES_PER_ROW = _SLOTS_PER_ROW * _SLOT.itemsize + 8 + 1
+
+
+class Table(NamedTuple):
+    slots: NDArray[Any]
+    """The index: linear probing, at most half full. A free slot has row 0."""
+    keys: NDArray[np.uint64]
+    uses: NDArray[np.uint8]
+    counters: NDArray[Any]
+
+    @classmethod
+    def allocate(cls, capacity: int) -> "Table":
+        rows = (capacity + 1,)
+        return cls(reserve((1,), _SLOT), reserve(rows, np.uint64), reserve(rows, np.uint8), np.zeros(1, _COUNTERS))
+
+    @property
+    def capacity(self) -> int:
+        return len(self.keys) - 1
+
+    @property
+    def rows(self) -> int:
+        return int(self.counters["rows"][0])
+
+    @property
+    def evictions(self) -> int:
+        return int(self.counters["evictions"][0])
+
+    def with_room(self, new_keys: int) -> "Table":
+        """The index grows with the rows in use, so that a small job touches little memory."""
+        needed = _SLOTS_PER_ROW * min(self.rows + new_keys, self.capacity) + 1
+        if needed <= len(self.slots):
+            return self
+        size = min(max(needed, 2 * len(self.slots)), _SLOTS_PER_ROW * self.capacity + 1)
+        grown = self._replace(slots=reserve((size,), _SLOT))
+        index_rows(grown, 1, self.rows + 1)
+        return grown
+
+
+@inline
+def _home(table: Table, key: np.uint64) -> np.uint64:
+    return (key >> np.uint64(32)) * np.uint64(len(table.slots)) >> np.uint64(32)
+
+
+@inline
+def _following(table: Table, at: np.uint64) -> np.uint64:
+    at += np.uint64(1)
+    return np.uint64(0) if at == np.uint64(len(table.slots)) else at
+
+
+@inline
+def _slot_of(table: Table, key: np.uint64) -> np.uint64:
+    """The slot that holds the key, or the free one where it belongs."""
+    at = _home(table, key)
+    while table.slots[at].key != key and table.slots[at].row:
+        at = _following(table, at)
+    return at
+
+
+@inline
+def _insert(table: Table, key: np.uint64, row: int) -> None:
+    slot = table.slots[_slot_of(table, key)]
+    slot.key, slot.row = key, row
+
+
+@inline
+def _remove(table: Table, key: np.uint64) -> None:
+    """Moves later keys back into the gap, so that probes need no tombstones."""
+    gap = _slot_of(table, key)
+    at = _following(table, gap)
+    while table.slots[at].row:
+        home = _home(table, table.slots[at].key)
+        if not (gap < home <= at if gap < at else gap < home or home <= at):
+            table.slots[gap].key, table.slots[gap].row = table.slots[at].key, table.slots[at].row
+            gap = at
+        at = _following(table, at)
+    table.slots[gap].row = 0
+
+
+@inline
+def _prefetch_ahead(table: Table, keys: NDArray[np.uint64], at: int) -> None:
+    prefetch(table.slots, _home(table, keys[np.uint64(min(at + _LOOK_AHEAD, len(keys) - 1))]))
+
+
+@inline
+def look_up(table: Table, keys: NDArray[np.uint64], rows: NDArray[np.uint32], first: int, stop: int) -> None:
+    for at in range(first, stop):
+        _prefetch_ahead(table, keys, at)
+        rows[at] = table.slots[_slot_of(table, keys[at])].row
+
+
+@inline
+def use(table: Table, row: np.uint32) -> None:
+    table.uses[row] = min(table.uses[row] + 1, MAX_USES)
+
+
+@inline
+def _evict(table: Table, spared: NDArray[np.uint32]) -> int:
+    counters = table.counters[0]
+    while True:
+        counters.hand = row = counters.hand + 1 if counters.hand < counters.rows else 1
+        _prefetch_ahead(table, table.keys, row)
+        if table.uses[row]:
+            table.uses[row] -= 1
+            continue
+        matches = 0
+        for at in range(len(spared)):
+            matches += spared[at] == row
+        if not matches:
+            _remove(table, table.keys[row])
+            counters.evictions += 1
+            return int(row)
+
+
+@outline
+def admit(table: Table, key: np.uint64, spared: NDArray[np.uint32]) -> int:
+    """Give a new key a row, which is none of the `spared` ones."""
+    counters = table.counters[0]
+    if counters.rows < len(table.keys) - 1:
+        counters.rows = row = counters.rows + 1
+    else:
+        row = _evict(table, spared)
+    table.keys[row] = key
+    _insert(table, key, row)
+    return int(row)
+
+
+@kernel
+def find_rows(table: Table, keys: NDArray[np.uint64], rows: NDArray[np.uint32]) -> None:
+    look_up(table, keys, rows, 0, len(keys))
+
+
+@kernel
+def index_rows(table: Table, first: int, stop: int) -> None:
+    """Enter these rows' keys in the index."""
+    for row in range(first, stop):
+        _prefetch_ahead(table, table.keys, row)
+        _insert(table, table.keys[row], row)

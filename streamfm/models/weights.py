@@ -1,0 +1,129 @@
+"""How a model's numbers lie in memory.
+
+Every array has an axis for the `VALUE` of a weight and, in a learner, its `ACCUMULATOR`, so that the two are
+adjacent. An FFM row is k/4 planes, each with four lanes for every field; a plane is an FFM with k = 4.
+"""
+
+from typing import NamedTuple, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamfm.compiled.simd import LANES, QUAD
+from streamfm.models.memory import reserve
+from streamfm.models.shape import ModelName, Shape
+
+Floats = NDArray[np.float32]
+
+LR, POLY2, FM, FFM = range(len(get_args(ModelName)))
+VALUE, ACCUMULATOR = 0, 1
+LINEAR_GAIN, FACTOR_GAIN = 0, 1
+START_RANGE = 0.03
+START_STRETCHES = 1 << 14
+
+
+def _round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def row_width(shape: Shape) -> int:
+    """The floats that one feature's v takes up, with padding."""
+    if shape.model == "ffm":
+        return _round_up(shape.fields, QUAD) * _round_up(shape.k, QUAD)
+    return _round_up(shape.k, LANES)
+
+
+def to_lanes(shape: Shape, factors: Floats, padding: float = 0) -> Floats:
+    """From rows of `shape.factor_shape` to rows as they lie in memory."""
+    if shape.model != "ffm":
+        return np.pad(factors, ((0, 0), (0, row_width(shape) - shape.k)), constant_values=padding)
+    padded = np.pad(factors, ((0, 0), (0, -shape.fields % QUAD), (0, -shape.k % QUAD)), constant_values=padding)
+    rows, fields, k = padded.shape
+    return padded.reshape(rows, fields, k // QUAD, QUAD).swapaxes(1, 2).reshape(rows, row_width(shape))
+
+
+def from_lanes(shape: Shape, lanes: Floats) -> Floats:
+    """The inverse of `to_lanes`."""
+    if shape.model != "ffm":
+        return lanes[:, : shape.k]
+    rows, fields, k = len(lanes), _round_up(shape.fields, QUAD), _round_up(shape.k, QUAD)
+    padded = lanes.reshape(rows, k // QUAD, fields, QUAD).swapaxes(1, 2).reshape(rows, fields, k)
+    return padded[:, : shape.fields, : shape.k]
+
+
+class Weights(NamedTuple):
+    model: int
+    fields: int
+    bias: Floats
+    """[1, part]"""
+    gains: Floats
+    """[gain, part, field]"""
+    linear: Floats
+    """[row, part]"""
+    factors: Floats
+    """[row, part, lane]"""
+    pairs: Floats
+    """[slot, part]"""
+
+    @classmethod
+    def allocate(cls, shape: Shape, capacity: int, learning: bool) -> "Weights":
+        parts = 1 + learning
+        weights = cls(
+            get_args(ModelName).index(shape.model),
+            shape.fields,
+            np.zeros((1, parts), np.float32),
+            np.ones((2, parts, _round_up(shape.fields, LANES)), np.float32),
+            reserve((capacity + 1, parts), np.float32),
+            reserve((capacity + 1, parts, row_width(shape)), np.float32),
+            reserve((shape.pair_count, parts), np.float32),
+        )
+        weights.bias[:, ACCUMULATOR:] = weights.pairs[:, ACCUMULATOR:] = 1
+        return weights
+
+
+class Event(NamedTuple):
+    """The features `first:stop` of a batch, with their rows."""
+
+    field: NDArray[np.uint16]
+    key: NDArray[np.uint64]
+    x: Floats
+    row: NDArray[np.uint32]
+    first: int
+    stop: int
+
+
+class Workspace(NamedTuple):
+    """What the forward pass leaves for the update. Each thread needs its own."""
+
+    slopes: Floats
+    """[gain, field]: the derivative of the score by each gain."""
+    sums: Floats
+    """Σ x v, over the event in FM and over each field in FFM."""
+    partners: Floats
+    """What a feature's v is multiplied by; in FFM, one row for each field."""
+    starts: NDArray[np.int64]
+    scales: Floats
+
+    @classmethod
+    def allocate(cls, shape: Shape) -> "Workspace":
+        fields = _round_up(shape.fields, QUAD) if shape.model == "ffm" else 1
+        return cls(
+            np.zeros((2, _round_up(shape.fields, LANES)), np.float32),
+            reserve((fields * row_width(shape),), np.float32),
+            reserve((fields * row_width(shape),), np.float32),
+            np.zeros(fields, np.int64),
+            np.zeros(fields, np.float32),
+        )
+
+
+class Start(NamedTuple):
+    """A new row's v is a stretch of `noise`, chosen by its key, times `mask`, which keeps the padding zero."""
+
+    noise: Floats
+    mask: Floats
+
+    @classmethod
+    def of(cls, shape: Shape, seed: int) -> "Start":
+        noise = np.random.default_rng(seed).uniform(-START_RANGE, START_RANGE, START_STRETCHES + row_width(shape))
+        mask = to_lanes(shape, np.ones((1, *shape.factor_shape), np.float32))[0]
+        return cls(noise.astype(np.float32), mask.copy())

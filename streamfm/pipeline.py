@@ -1,0 +1,157 @@
+"""The path of an event: source -> features -> model -> snapshots.
+
+One thread reads and featurises, and the caller's learns. Both spend their time in kernels that release the GIL.
+"""
+
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from typing import Any, TypeVar
+
+from streamfm.features.batch import BATCH_EVENTS, Batch
+from streamfm.features.featurizer import Featurizer
+from streamfm.features.sampling import SAMPLE_RECORDS
+from streamfm.features.schema import Field, Schema
+from streamfm.learning.learner import Learner
+from streamfm.learning.state import State
+from streamfm.settings import Settings
+from streamfm.sources.chunk import Chunk, Source
+from streamfm.sources.objects import chunks_of
+
+Item = TypeVar("Item")
+Chunks = Iterator[Chunk | None]
+
+_QUEUED_BATCHES = 2
+_SAMPLE_BYTES = 32 << 20
+# A live stream is sampled until it pauses with this many records in hand, or for this long after its first.
+_ENOUGH_RECORDS = 1000
+_SAMPLE_SECONDS = 3
+
+
+def train(
+    source: Source, learner: Learner, stop: threading.Event, on_progress: Callable[[], None] = lambda: None
+) -> None:
+    """Learn until the source ends or `stop` is set. Closes the learner, with a last checkpoint, and the source."""
+    positions = dict(learner.state.positions) if learner.state else {}
+    try:
+        with learner, closing(source.read(positions)) as reading:
+            chunks = _until(stop, reading)
+            if learner.state is None:
+                chunks = _start(learner, chunks, source, on_progress)
+            with closing(in_background(_featurized(chunks, learner))) as deliveries:
+                for delivery in deliveries:
+                    if delivery:
+                        learner.absorb(*delivery)
+                    if not _is_empty(delivery and delivery[0]) and learner.checkpoint_if_due():
+                        _commit(source, learner)
+                    on_progress()
+    finally:
+        _commit(source, learner)
+        source.close()
+
+
+def load_kernels() -> None:
+    """Compile the kernels, or load them from the cache, before events wait on them."""
+    schema = Schema((Field("x", "x", "category"),), "label")
+    state = State.new(Settings.of({"model": "lr", "memory": "1KiB"}), schema)
+    for chunk in chunks_of(b"{}", 1):
+        state.learn(Featurizer(schema)(chunk))
+
+
+def _commit(source: Source, learner: Learner) -> None:
+    if learner.snapshot:
+        source.commit(learner.snapshot.checkpoint.positions)
+
+
+def _is_empty(chunk: Chunk | None) -> bool:
+    """Empty chunks come in sets, such as every partition's first position, and nothing may cut a set in two."""
+    return chunk is not None and not len(chunk)
+
+
+def _until(stop: threading.Event, chunks: Chunks) -> Chunks:
+    for chunk in chunks:
+        yield chunk
+        if stop.is_set() and not _is_empty(chunk):
+            return
+
+
+def _start(learner: Learner, chunks: Chunks, source: Source, on_progress: Callable[[], None]) -> Chunks:
+    """Choose the fields from the first chunks. Returns all chunks again, or none if there is no record."""
+    sample, records, size, deadline = deque[Chunk](), 0, 0, None
+    for chunk in chunks:
+        on_progress()
+        if chunk is not None:
+            sample.append(chunk)
+            records, size = records + len(chunk), size + chunk.size
+        if records >= SAMPLE_RECORDS or size >= _SAMPLE_BYTES:
+            break
+        if records and source.status.bytes_total is None:
+            deadline = deadline or time.monotonic() + _SAMPLE_SECONDS
+            if (chunk is None and records >= _ENOUGH_RECORDS) or time.monotonic() > deadline:
+                break
+    if not records:
+        return iter(())
+    learner.start(sample, complete=True)
+
+    def again() -> Chunks:
+        while sample:
+            yield sample.popleft()
+        yield from chunks
+
+    return again()
+
+
+def _featurized(chunks: Chunks, learner: Learner) -> Iterator[tuple[Chunk, Batch] | None]:
+    """Batches end exactly where a checkpoint by count is due."""
+    if learner.state is None:
+        return
+    featurize, events, every = (
+        learner.featurizer(),
+        learner.state.events,
+        learner.settings.checkpoint_every.records,
+    )
+    for chunk in chunks:
+        if chunk is None:
+            yield None
+            continue
+        start = 0
+        while True:
+            part = chunk.slice(start, start + min(BATCH_EVENTS, every - events % every if every else BATCH_EVENTS))
+            yield part, featurize(part)
+            start, events = start + len(part), events + len(part)
+            if start == len(chunk):
+                break
+
+
+def in_background(items: Iterable[Item]) -> Generator[Item, None, None]:
+    """Iterate on another thread, a few items ahead. Closing this stops that thread and waits for it."""
+    ready: queue.Queue[tuple[bool, Any]] = queue.Queue(_QUEUED_BATCHES)
+    abandoned = threading.Event()
+
+    def produce() -> None:
+        failure = None
+        try:
+            for item in items:
+                ready.put((False, item))
+                if abandoned.is_set():
+                    break
+        except BaseException as error:
+            failure = error
+        ready.put((True, failure))
+
+    threading.Thread(target=produce, name="streamfm-reader", daemon=True).start()
+    ended = False
+    try:
+        while not ended:
+            ended, item = ready.get()
+            if not ended:
+                yield item
+            elif item is not None:
+                raise item
+    finally:
+        abandoned.set()
+        while not ended:
+            ended, _ = ready.get()

@@ -1,0 +1,122 @@
+"""Scores events from the newest snapshot of a store."""
+
+import logging
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamfm.errors import Reason, RejectedEvents, StreamfmError
+from streamfm.features.batch import BATCH_EVENTS
+from streamfm.features.featurizer import Featurizer
+from streamfm.models.model import Model, probabilities
+from streamfm.snapshots.manifest import Manifest
+from streamfm.snapshots.restore import newest_whole, scoring_model
+from streamfm.snapshots.store import Store
+from streamfm.sources.chunk import Chunk
+from streamfm.sources.objects import Events, chunks_of
+
+log = logging.getLogger(__name__)
+
+_FOLLOW_SECONDS = 0.25
+
+
+def score_chunks(model: Model, featurize: Featurizer, chunks: Iterable[Chunk]) -> NDArray[np.float64]:
+    logits, reasons = [np.zeros(0, np.float32)], [np.zeros(0, np.uint8)]
+    for chunk in chunks:
+        batch = featurize(chunk)
+        logits.append(model.score(batch))
+        reasons.append(batch.reason)
+    scores, reason = probabilities(np.concatenate(logits)), np.concatenate(reasons)
+    if reason.any():
+        raise RejectedEvents({index: Reason(reason[index]) for index in np.flatnonzero(reason).tolist()}, scores)
+    return scores
+
+
+class Version:
+    """One snapshot, loaded. It never changes, and any number of threads may use it."""
+
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        self.manifest = manifest
+        self.model = scoring_model(store, manifest)
+        self._threads = threading.local()
+
+    def featurizer(self) -> Featurizer:
+        if not hasattr(self._threads, "featurizer"):
+            self._threads.featurizer = Featurizer(self.manifest.schema.for_scoring())
+        featurizer: Featurizer = self._threads.featurizer
+        return featurizer
+
+    def score(self, chunks: Iterable[Chunk]) -> NDArray[np.float64]:
+        return score_chunks(self.model, self.featurizer(), chunks)
+
+
+class Scorer:
+    """Safe across threads. `streamfm.load` makes one."""
+
+    def __init__(self, store: Store) -> None:
+        self.version: Version | None = None
+        self.load_failures = 0
+        self._store = store
+        self._tried: str | None = None
+        self._closed = threading.Event()
+
+    @property
+    def snapshot(self) -> str:
+        """The name of the snapshot in use."""
+        return self.current().manifest.name
+
+    def current(self) -> Version:
+        if self.version is None:
+            raise StreamfmError(f"there is no snapshot in {self._store}")
+        return self.version
+
+    def score(self, events: Events) -> NDArray[np.float64]:
+        """Each event's probability of a click. Raises `RejectedEvents` if some cannot be read."""
+        return self.current().score(chunks_of(events, BATCH_EVENTS))
+
+    def refresh(self) -> None:
+        """Move to the newest whole snapshot. Calls in progress finish on the one that they began with."""
+        newest = max(self._store.names(), default=None)
+        if newest != self._tried:
+            self.version = newest_whole(self._store, self._load) or self.version
+            self._tried = newest
+
+    def follow(self) -> None:
+        """Keep refreshing on a background thread, until `close`."""
+        threading.Thread(target=self._follow, name="streamfm-follower", daemon=True).start()
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _load(self, manifest: Manifest) -> Version:
+        if self.version and self.version.manifest.name == manifest.name:
+            return self.version
+        version = Version(self._store, manifest)
+        version.score(chunks_of({}, 1))  # compiles the kernels before any caller waits on them
+        log.info("scoring with snapshot %s, which has learned %s events", manifest.name, f"{manifest.learned:,}")
+        return version
+
+    def _follow(self) -> None:
+        complaint = None
+        while not self._closed.is_set():
+            try:
+                self.refresh()
+                complaint = None
+            except StreamfmError as error:
+                self.load_failures += 1
+                if complaint != str(error):
+                    log.warning("%s", complaint := str(error))
+            self._closed.wait(_FOLLOW_SECONDS)
+
+
+def load(store: str | Path, *, follow: bool = False) -> Scorer:
+    """A scorer for the newest snapshot in a store. With `follow`, it moves on to later ones as they appear."""
+    scorer = Scorer(Store(store))
+    scorer.refresh()
+    scorer.current()
+    if follow:
+        scorer.follow()
+    return scorer

@@ -1,0 +1,164 @@
+"""Every setting, with its default and its range. docs/settings.md describes them."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+)
+
+from streamfm.errors import StreamfmError, suggestion
+from streamfm.limits import MAX_FIELDS, MAX_K
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+class Interval(NamedTuple):
+    """A number of records or of seconds."""
+
+    records: int | None = None
+    seconds: float | None = None
+
+
+def _seconds(given: Any) -> float:
+    parts = re.fullmatch(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d)", str(given))
+    if not parts or not float(parts[1]):
+        raise ValueError("should be a duration such as 30s, 5m, 1h or 7d")
+    return float(parts[1]) * _SECONDS[parts[2]]
+
+
+def _interval(given: Any) -> Interval:
+    if re.fullmatch(r"[1-9][\d_]*", str(given)):
+        return Interval(records=int(given))
+    try:
+        return Interval(seconds=_seconds(given))
+    except ValueError:
+        raise ValueError("should be a count of records such as 60000, or a duration such as 30s or 5m") from None
+
+
+def _names(given: Any) -> Any:
+    if isinstance(given, (str, int)):
+        return [name.strip() for name in str(given).split(",") if name.strip()]
+    return given
+
+
+def _fields(given: Any) -> Any:
+    """Allows a list of names, which are categories, and a bare kind in place of a table."""
+    given = _names(given)
+    if isinstance(given, (list, tuple)):
+        given = dict.fromkeys(given, "category")
+    if isinstance(given, Mapping):
+        return {name: {"kind": field} if isinstance(field, str) else field for name, field in given.items()}
+    return given
+
+
+Duration = Annotated[float, BeforeValidator(_seconds)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+Rate = Annotated[float, Field(ge=0, le=100)]
+Port = Annotated[int, Field(ge=0, le=65_535)]
+
+
+class FieldSetting(BaseModel, extra="forbid", frozen=True):
+    kind: Literal["category", "number", "value", "time"] = "category"
+    path: str | None = None
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True)
+
+    # Events
+    label: str | None = None
+    weight: str | None = None
+    time: str | None = None
+    fields: Annotated[dict[str, FieldSetting], BeforeValidator(_fields), Field(max_length=MAX_FIELDS)] = {}
+    ignore: Names = ()
+    category: Names = ()
+    number: Names = ()
+    value: Names = ()
+
+    # The model
+    model: Literal["lr", "poly2", "fm", "ffm"] = "ffm"
+    k: Annotated[int, Field(ge=1, le=MAX_K)] | None = None
+    pair_bits: Annotated[int, Field(ge=4, le=30)] | None = None
+    memory: ByteSize = ByteSize(1 << 30)
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    bias_rate: Rate = 0.3
+    linear_rate: Rate | None = None
+    cross_rate: Rate | None = None
+    gain_rate: Rate = 0.1
+    l2: Rate = 0.0
+
+    # Sources
+    sources: Names = ()
+    format: Literal["json", "csv", "parquet"] | None = None
+    separator: str | None = None
+    header: bool = True
+    encoding: str | None = None
+    kafka: dict[str, Any] = Field(default={}, repr=False)
+    start: Literal["earliest", "latest"] = "earliest"
+    until_end: bool = False
+    accept_gap: bool = False
+
+    # The store
+    store: Path | None = None
+    no_store: bool = False
+    checkpoint_every: Annotated[Interval, BeforeValidator(_interval)] = Interval(seconds=60)
+    keep: Annotated[int, Field(ge=2)] = 3
+
+    # HTTP
+    host: str = "127.0.0.1"
+    port: Port | None = None
+    metrics_port: Port | None = None
+    token: SecretStr | None = None
+    no_token: bool = False
+
+    @field_validator("separator")
+    @classmethod
+    def _one_character(cls, given: str | None) -> str | None:
+        given = "\t" if given in ("tab", "\\t") else given
+        if given is not None and (len(given) != 1 or not given.isascii() or given in '"\r\n\0'):
+            raise ValueError("should be one ASCII character, or tab")
+        return given
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, given: str | None) -> str | None:
+        try:
+            "a".encode("utf-8" if given is None else given)
+        except LookupError:
+            raise ValueError("is not a text encoding that Python knows") from None
+        return given
+
+    @field_validator("store", mode="before")
+    @classmethod
+    def _folder(cls, given: Any) -> Any:
+        if "://" in str(given):
+            raise ValueError("should be a folder")
+        return given
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "Settings":
+        """Like the constructor, but a fault is one line, which never shows the value."""
+        try:
+            return cls(**given)
+        except ValidationError as error:
+            raise StreamfmError(_describe(error.errors()[0])) from None
+
+
+def _describe(fault: Mapping[str, Any]) -> str:
+    name = ".".join(map(str, fault["loc"]))
+    if fault["type"] != "extra_forbidden":
+        return f"the setting {name}: {fault['msg'].removeprefix('Value error, ')}"
+    if len(fault["loc"]) == 1:
+        return f"there is no setting {name!r}{suggestion(name, Settings.model_fields)}"
+    nearest = suggestion(fault["loc"][-1], FieldSetting.model_fields)
+    return f"there is no setting {name!r}{nearest or '; a field name with dots in it needs quotes'}"

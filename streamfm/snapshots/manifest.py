@@ -1,0 +1,80 @@
+"""What a snapshot says about itself. docs/snapshots.md describes the format."""
+
+from typing import Any
+
+import msgspec
+from crc32c import crc32c
+
+from streamfm.errors import StreamfmError
+from streamfm.features.schema import Schema
+from streamfm.models.shape import Shape
+from streamfm.sources.chunk import Position
+
+FORMAT = 1
+
+
+class DamagedSnapshot(StreamfmError):
+    """A file of the snapshot is missing, or is not what was written."""
+
+
+class Part(msgspec.Struct, frozen=True):
+    name: str
+    size: int
+    crc32c: int
+
+
+class Checkpoint(msgspec.Struct, frozen=True):
+    """What only a learner needs."""
+
+    accumulators: list[Part]
+    """One for each part of the weights, in the same order."""
+    counters: Part
+    hand: int
+    evictions: int
+    positions: dict[str, Position]
+    rejected: dict[str, int]
+    non_finite: int
+    settings: dict[str, Any]
+    """Those that a resumed run keeps unless it is told otherwise."""
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    name: str
+    created: float
+    schema: Schema
+    shape: Shape
+    rows: int
+    learned: int
+    weights: list[Part]
+    checkpoint: Checkpoint
+    format: int = FORMAT
+
+    @property
+    def parts(self) -> list[Part]:
+        return [*self.weights, *self.checkpoint.accumulators, self.checkpoint.counters]
+
+
+class _Sealed(msgspec.Struct):
+    crc32c: int
+    snapshot: msgspec.Raw
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def encode_manifest(manifest: Manifest) -> bytes:
+    body = msgspec.json.format(msgspec.json.encode(manifest), indent=1)
+    return msgspec.json.encode(_Sealed(crc32c(body), msgspec.Raw(body)))
+
+
+def decode_manifest(name: str, data: bytes) -> Manifest:
+    try:
+        sealed = msgspec.json.decode(data, type=_Sealed)
+        if crc32c(sealed.snapshot) != sealed.crc32c:
+            raise DamagedSnapshot(f"the manifest of snapshot {name} fails its checksum")
+        if (version := msgspec.json.decode(sealed.snapshot, type=_Versioned).format) > FORMAT:
+            raise StreamfmError(f"snapshot {name} has format {version}, which needs a newer streamfm")
+        return msgspec.json.decode(sealed.snapshot, type=Manifest)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise DamagedSnapshot(f"the manifest of snapshot {name} is damaged: {error}") from error

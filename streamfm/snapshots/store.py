@@ -1,0 +1,86 @@
+"""Reads and writes the snapshots of one store."""
+
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import safetensors.numpy
+from crc32c import crc32c
+
+from streamfm.errors import StreamfmError
+from streamfm.models.model import Tensors
+from streamfm.snapshots.folder import Folder
+from streamfm.snapshots.manifest import DamagedSnapshot, Manifest, Part, decode_manifest, encode_manifest
+
+_NAME = r"\d{10}-[0-9a-f]{6}"
+_MANIFEST = re.compile(rf"({_NAME})\.json")
+
+
+class Store:
+    def __init__(self, location: str | Path) -> None:
+        self._folder = Folder(Path(location))
+
+    def __str__(self) -> str:
+        return str(self._folder)
+
+    def lock(self) -> None:
+        with self._trying("open"):
+            self._folder.lock()
+
+    def unlock(self) -> None:
+        self._folder.unlock()
+
+    def names(self) -> list[str]:
+        """The snapshots, oldest first."""
+        with self._trying("read"):
+            return [found[1] for name in self._folder.names("manifests") if (found := _MANIFEST.fullmatch(name))]
+
+    def next_name(self) -> str:
+        """A sequence number, and a random suffix so that no name recurs if the store is made anew."""
+        last = max(self.names(), default="0").partition("-")[0]
+        return f"{int(last) + 1:010}-{secrets.token_hex(3)}"
+
+    def manifest(self, name: str) -> Manifest:
+        return decode_manifest(name, self._get(f"manifests/{name}.json"))
+
+    def read(self, part: Part) -> Tensors:
+        data = self._get(f"parts/{part.name}")
+        if len(data) != part.size or crc32c(data) != part.crc32c:
+            raise DamagedSnapshot(f"parts/{part.name} fails its checksum")
+        return safetensors.numpy.load(data)
+
+    def write(self, snapshot: str, title: str, tensors: Tensors) -> Part:
+        data = safetensors.numpy.save(tensors)
+        part = Part(f"{snapshot}.{title}.safetensors", len(data), crc32c(data))
+        with self._trying("write to"):
+            self._folder.put(f"parts/{part.name}", data)
+        return part
+
+    def commit(self, manifest: Manifest) -> None:
+        """The snapshot exists from here on."""
+        with self._trying("write to"):
+            self._folder.put(f"manifests/{manifest.name}.json", encode_manifest(manifest))
+
+    def keep_only(self, names: set[str], parts: set[str]) -> None:
+        """Delete all other snapshots and parts, manifests first, so that no snapshot ever lacks a part."""
+        with self._trying("clean"):
+            for prefix, kept in ("manifests", {f"{name}.json" for name in names}), ("parts", parts):
+                for name in self._folder.names(prefix):
+                    if name not in kept and re.match(_NAME, name):
+                        self._folder.delete(f"{prefix}/{name}")
+
+    def _get(self, name: str) -> bytes:
+        with self._trying("read"):
+            try:
+                return self._folder.get(name)
+            except FileNotFoundError:
+                raise DamagedSnapshot(f"{name} is missing") from None
+
+    @contextmanager
+    def _trying(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StreamfmError(f"cannot {verb} the store {self}: {error.strerror or error}") from error

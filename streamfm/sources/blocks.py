@@ -1,0 +1,46 @@
+"""A file or pipe as blocks of UTF-8."""
+
+import codecs
+import os
+import select
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pyarrow as pa
+
+_BLOCK_BYTES = 1 << 20
+_IDLE_SECONDS = 0.1
+_CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".lz4": "lz4"}
+
+# An empty block means that nothing has arrived for a while.
+Blocks = Iterator[bytes]
+
+
+def file_blocks(path: Path, on_progress: Callable[[int], None] = lambda _: None) -> Blocks:
+    with pa.OSFile(str(path)) as raw, pa.input_stream(raw, _CODECS.get(path.suffix.lower())) as stream:
+        while block := stream.read(_BLOCK_BYTES):
+            on_progress(raw.tell())
+            yield block
+
+
+def pipe_blocks(descriptor: int) -> Blocks:
+    """What has arrived is passed on at once, without waiting for a whole block."""
+    while True:
+        block, patience = bytearray(), _IDLE_SECONDS
+        while len(block) < _BLOCK_BYTES and select.select([descriptor], [], [], patience)[0]:
+            if not (piece := os.read(descriptor, _BLOCK_BYTES)):
+                yield bytes(block)
+                return
+            block += piece
+            patience = 0.001
+        yield bytes(block)
+
+
+def recoded(blocks: Blocks, encoding: str | None) -> Blocks:
+    if encoding is None:
+        yield from blocks
+        return
+    decoder = codecs.getincrementaldecoder(encoding)()
+    for block in blocks:
+        yield decoder.decode(block).encode()
+    yield decoder.decode(b"", final=True).encode()

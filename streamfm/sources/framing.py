@@ -1,0 +1,157 @@
+"""Cuts a block of text into records, so that each has an exact position and a bad one spoils no other."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamfm.compiled.jit import inline, kernel
+from streamfm.compiled.simd import WINDOW, below, count_bits, equal, lowest_bit, window
+from streamfm.compiled.text import (
+    NEWLINE,
+    NOT_ASCII,
+    QUOTE,
+    RETURN,
+    SPACE,
+    TAB,
+    Text,
+    byte,
+    text_of,
+    utf8_length,
+)
+from streamfm.errors import Reason
+from streamfm.limits import MAX_RECORD_BYTES
+from streamfm.sources.chunk import Spans
+
+_JSON = 0  # in place of a separator
+_UNFINISHED = -1
+_EXPECTED_RECORD_BYTES = 128
+
+
+class Framed(NamedTuple):
+    spans: Spans
+    lines: NDArray[np.int64]
+    """The line of the block, from 0, on which each record starts."""
+    flaws: NDArray[np.uint8]
+    used: int
+    """How many bytes were whole records or blank lines."""
+    lines_used: int
+
+
+def frame_json_lines(block: bytes, final: bool) -> Framed:
+    """`final` says that no more text follows, so the last line needs no line break."""
+    return frame_rows(block, final, _JSON, 0)
+
+
+def frame_rows(block: bytes, final: bool, separator: int, cells: int, keep_empty: bool = False) -> Framed:
+    """Rows of CSV. Those with another number of cells than `cells` are flawed, unless that is 0.
+
+    A row of nothing but separators counts as a blank line, unless `keep_empty` is set.
+    """
+    data = np.frombuffer(block, np.uint8)
+    room = len(block) // _EXPECTED_RECORD_BYTES + 16
+    while True:
+        starts, stops, lines = np.empty((3, room), np.int64)
+        flaws = np.empty(room, np.uint8)
+        out = Spans(data, starts, stops)
+        count, used, lines_used = _frame(out, lines, flaws, final, separator, cells, keep_empty)
+        if count < room:
+            return Framed(Spans(data, starts[:count], stops[:count]), lines[:count], flaws[:count], used, lines_used)
+        room *= 8
+
+
+@inline
+def _line_end(text: Text, at: int, other_break: int) -> int:
+    while at < text.stop:
+        lanes = window(at, text.limit)
+        breaks = equal(lanes, NEWLINE) | equal(lanes, other_break)
+        if breaks:
+            return int(at + lowest_bit(breaks))
+        at += WINDOW
+    return text.stop
+
+
+@inline
+def _row_end(text: Text, start: int, separator: int) -> tuple[int, int, int, bool]:
+    """Where a row ends, its cells, the line breaks within it, and whether it is UTF-8.
+
+    Quotes count as they do for Arrow: one opens only at the start of a cell, and two in a row stand for one.
+    """
+    at, cells, breaks, valid, quoted = start, 1, 0, True, False
+    stop = min(text.stop, start + MAX_RECORD_BYTES + 1)
+    while at < stop:
+        lanes = window(at, text.limit)
+        run = lowest_bit(equal(lanes, QUOTE) | below(lanes, SPACE) & ~equal(lanes, TAB) | 1 << WINDOW)
+        if not quoted:
+            cells += count_bits(equal(lanes, separator) & (1 << run) - 1)
+        at += run
+        if run == WINDOW or at >= stop:
+            continue
+        character, length = byte(text, at), 1
+        if character == QUOTE:
+            if quoted and byte(text, at + 1) == QUOTE:
+                length = 2
+            else:
+                quoted = not quoted and (at == start or byte(text, at - 1) == separator)
+        elif character == NEWLINE or character == RETURN:
+            if not quoted:
+                return at, cells, breaks, valid
+            breaks += byte(text, at - 1) != RETURN
+        elif character >= NOT_ASCII:
+            length = utf8_length(text, at)
+            valid &= length > 0
+        elif character == separator and not quoted:
+            cells += 1
+        at += max(length, 1)
+    return stop, _UNFINISHED if quoted else cells, breaks, valid
+
+
+@inline
+def _is_blank(text: Text, at: int, stop: int, separator: int, keep_empty: bool) -> bool:
+    while at < stop:
+        character = byte(text, at)
+        if 0 < character == separator:
+            if keep_empty:
+                return False
+        elif not (character == SPACE or character == TAB or character == RETURN):
+            return False
+        at += 1
+    return True
+
+
+@kernel
+def _frame(
+    out: Spans,
+    lines: NDArray[np.int64],
+    flaws: NDArray[np.uint8],
+    final: bool,
+    separator: int,
+    cells: int,
+    keep_empty: bool,
+) -> tuple[int, int, int]:
+    text = text_of(out.data, 0, len(out.data))
+    at, line, count = text.start, 0, 0
+    while at < text.stop and count < len(flaws):
+        flaw, breaks = Reason.NONE, 0
+        if separator == _JSON:
+            stop = _line_end(text, at, NEWLINE)
+        else:
+            stop, found, breaks, valid = _row_end(text, at, separator)
+            if stop == text.stop and not final:
+                break
+            if found == _UNFINISHED or (cells and found != cells) or stop - at > MAX_RECORD_BYTES:
+                # If a stray quote ran over several lines, only the first of them is at fault.
+                flaw, stop, breaks = Reason.WRONG_CELL_COUNT, _line_end(text, at, RETURN), 0
+            elif not valid:
+                flaw = Reason.INVALID_UTF8
+        if not final and stop + (byte(text, stop) == RETURN) >= text.stop:
+            break
+        if stop - at > MAX_RECORD_BYTES:
+            flaw = Reason.TOO_LARGE
+        if flaw == Reason.TOO_LARGE or not _is_blank(text, at, stop, separator, keep_empty):
+            out.starts[count], out.stops[count] = at - text.start, stop - text.start
+            lines[count], flaws[count] = line, flaw.value
+            count += 1
+        at = min(stop + 1 + (byte(text, stop) == RETURN and byte(text, stop + 1) == NEWLINE), text.stop)
+        line += 1 + breaks
+    return count, at - text.start, line

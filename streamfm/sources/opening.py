@@ -1,0 +1,38 @@
+"""From what the user typed to a source."""
+
+from collections.abc import Sequence
+
+from streamfm.errors import StreamfmError
+from streamfm.settings import Settings
+from streamfm.sources.chunk import Source
+from streamfm.sources.files import FileSource
+from streamfm.sources.formats import FileOptions
+
+
+def is_kafka(name: str) -> bool:
+    return name.startswith("kafka://")
+
+
+def open_source(names: Sequence[str], settings: Settings, *, learning: bool = True, group: str | None = None) -> Source:
+    if not names:
+        raise StreamfmError("name a source: a file, a glob, - for standard input, or kafka://host:9092/topic")
+    if all(map(is_kafka, names)):
+        from streamfm.sources.kafka import KafkaSource
+
+        return KafkaSource(
+            names,
+            settings.kafka,
+            until_end=settings.until_end,
+            accept_gap=settings.accept_gap,
+            group=group,
+            start=settings.start,
+        )
+    if any(map(is_kafka, names)):
+        raise StreamfmError(
+            "files and Kafka topics cannot be read in one run: train on the files first, with the same --store"
+        )
+    for name in names:
+        if "://" in name:
+            raise StreamfmError(f"{name.partition('://')[0]}:// is not a source; use a file or kafka://host:9092/topic")
+    options = FileOptions(settings.format, settings.separator, settings.header, settings.encoding, learning=learning)
+    return FileSource(names, options)
