@@ -47,7 +47,7 @@ def outline(function: Function) -> Function:
 
 
 def _part(function: Function, forceinline: bool) -> Function:
-    return cast(Function, register_jitable(forceinline=forceinline, **_FLAGS)(function))
+    return register_jitable(forceinline=forceinline, **_FLAGS)(function)
 
 
 @cache

@@ -99,9 +99,11 @@ def store(builder: Any, array: Any, index: Any, value: Any) -> None:
     builder.store(value, _element(builder, array, index, _FLOATS), align=4)
 
 
-@_define(types.void, _ARRAY, types.int64)
-def clear_quad(builder: Any, array: Any, index: Any) -> None:
-    builder.store(_QUAD(None), _element(builder, array, index, _QUAD), align=4)
+@_define(Floats, _ARRAY, types.int64)
+def spread(builder: Any, array: Any, index: Any) -> Any:
+    """Four consecutive floats, each filling four lanes."""
+    four = builder.load(_element(builder, array, index, _QUAD), align=4, typ=_QUAD)
+    return _shuffle(builder, four, four, [lane // QUAD for lane in range(LANES)])
 
 
 @_define(Floats, types.float32)

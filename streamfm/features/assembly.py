@@ -15,6 +15,7 @@ from streamfm.features.cells import (
     FIRST_FIELD_SLOT,
     LABEL_SLOT,
     NULL,
+    NUMERAL,
     TEXT,
     TIME_SLOT,
     WEIGHT_SLOT,
@@ -29,13 +30,12 @@ from streamfm.limits import MAX_WEIGHT
 
 CATEGORY, NUMBER, VALUE, TIME = range(len(get_args(Kind)))
 
-MISSING_TOKEN = 0xFF  # this byte is not UTF-8, so it equals no string
 BIN_MANTISSA_BITS = 2
 # Past this, x grows with the logarithm of a value, so that one wild value cannot swamp the accumulators.
 LINEAR_RANGE = 10.0
 
 _BIN_MASK = -1 << (23 - BIN_MANTISSA_BITS)
-_RULE = np.dtype([("kind", "u4"), ("seed", "u4")])
+_RULE = np.dtype([("kind", "u4"), ("seed", "u4"), ("missing", "u8")])
 
 
 class Rules(NamedTuple):
@@ -45,7 +45,7 @@ class Rules(NamedTuple):
 
     @classmethod
     def of(cls, schema: Schema, max_features: int) -> "Rules":
-        fields = [(get_args(Kind).index(field.kind), field.seed) for field in schema.fields]
+        fields = [(get_args(Kind).index(field.kind), field.seed, field.missing_key) for field in schema.fields]
         return cls(np.array(fields, _RULE), schema.label is not None, max_features)
 
 
@@ -143,6 +143,13 @@ def _read_features(rules: Rules, found: Cells, batch: Batch, event: int) -> tupl
     for field in range(len(rules.fields)):
         rule, first = rules.fields[field], end
         at = found.latest[FIRST_FIELD_SLOT + field]
+        cell = found.cells[at]
+        if (rule.kind == CATEGORY) & (cell.previous == 0) & (cell.form != NUMERAL):
+            # The usual case. It does not branch on whether the value is missing, which cannot be predicted.
+            key = hash_text(cell_text(cell), rule.seed)
+            _put_feature(batch, end, field, rule.missing if cell.form == NULL else key, 1.0)
+            end += 1
+            continue
         while at:
             cell = found.cells[at]
             at = cell.previous
@@ -160,7 +167,7 @@ def _read_features(rules: Rules, found: Cells, batch: Batch, event: int) -> tupl
             _put_feature(batch, end, field, key, x)
             end += 1
         if end == first:
-            _put_feature(batch, end, field, hash_word(MISSING_TOKEN, 1, rule.seed), 1.0)
+            _put_feature(batch, end, field, rule.missing, 1.0)
             end += 1
         elif end > first + 1:
             if rule.kind == VALUE:

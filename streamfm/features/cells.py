@@ -20,7 +20,7 @@ _CELL = np.dtype([("start", "i8"), ("stop", "i8"), ("limit", "i8"), ("form", "u4
 
 class Cells(NamedTuple):
     cells: NDArray[Any]
-    """Numbered from 1, so that 0 can end a chain."""
+    """Cell 0 is a null that ends every chain."""
     latest: NDArray[np.uint32]
     """Each slot's last cell."""
     respelled: NDArray[np.uint8]
@@ -28,11 +28,10 @@ class Cells(NamedTuple):
 
     @classmethod
     def allocate(cls, slots: int) -> "Cells":
-        return cls(
-            np.empty(MAX_VALUES + 1, _CELL),
-            np.zeros(slots, np.uint32),
-            np.empty(MAX_RECORD_BYTES + NUMERAL_GROWTH, np.uint8),
-        )
+        cells, room = np.empty(MAX_VALUES + 1, _CELL), np.empty(MAX_RECORD_BYTES + NUMERAL_GROWTH, np.uint8)
+        start = room.ctypes.data
+        cells[0] = start, start, start + len(room), NULL, 0
+        return cls(cells, np.zeros(slots, np.uint32), room)
 
 
 @inline

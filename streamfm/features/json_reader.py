@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamfm.compiled.jit import inline, kernel, outline
+from streamfm.compiled.simd import WINDOW, window, words
 from streamfm.compiled.text import COLON, COMMA, QUOTE, Text, byte, text_of
 from streamfm.errors import Reason
 from streamfm.features.assembly import Rules, assemble, has_room
@@ -29,22 +30,42 @@ from streamfm.limits import MAX_DEPTH, MAX_RECORD_BYTES, MAX_VALUES
 from streamfm.sources.chunk import Spans
 
 _BYTE_ORDER_MARK = tuple("\ufeff".encode())
-_NO_EDGE = -1
+_TOP = 0  # in place of a closing bracket, outside all brackets
+
 # An open object or array. `serial` tells an object from all others, and counts an array's elements.
-_FRAME = np.dtype([("state", "i8"), ("closer", "i8"), ("serial", "i8"), ("edge", "i8")])
+_FRAME = np.dtype([("state", "i8"), ("closer", "i8"), ("serial", "i8"), ("note", "i8")])
+# There is a note for each edge, and one for the start of an object in each state.
+_NOTE = np.dtype(
+    [
+        # Keys mostly come in the same order, so this is how the one after this key was last spelled, up to its colon.
+        ("next_low", "u8"),
+        ("next_high", "u8"),
+        ("next_length", "u4"),
+        ("next_source", "u4"),
+        ("next_edge", "u4"),
+        ("next_target", "u4"),
+        # Where this key was last met, so that a repeat can replace its cells.
+        ("object", "i8"),
+        ("first_cell", "u4"),
+        ("last_cell", "u4"),
+    ]
+)
 
 
 class JsonReader(NamedTuple):
     paths: Paths
     frames: NDArray[Any]
+    notes: NDArray[Any]
     unescaped: NDArray[np.uint8]
     objects_seen: NDArray[np.int64]
 
     @classmethod
-    def of(cls, paths: Sequence[str | None]) -> "JsonReader":
+    def of(cls, slot_paths: Sequence[str | None]) -> "JsonReader":
+        paths = compile_paths(slot_paths)
         return cls(
-            compile_paths(paths),
+            paths,
             np.zeros(MAX_DEPTH + 1, _FRAME),
+            np.zeros(len(paths.edges) + len(paths.states), _NOTE),
             np.empty(MAX_RECORD_BYTES, np.uint8),
             np.zeros(1, np.int64),
         )
@@ -62,63 +83,71 @@ def _read_string(reader: JsonReader, record: Text, quote: int, wanted: bool) -> 
 
 
 @inline
-def _enter_member(reader: JsonReader, found: Cells, record: Text, at: int, frame: Any, count: int) -> tuple[int, int]:
-    """Read an object's next key. Returns the address after the colon, and the state for the value."""
-    first, at = next_byte(record, at)
+def _read_key(reader: JsonReader, record: Text, start: int, state: int, note: Any) -> int:
+    """Read a key and its colon, and leave its edge in the note of the key before. Returns the address after them."""
+    low, high = words(window(start, record.limit), note.next_length)
+    is_expected = (low == note.next_low) & (high == note.next_high) & (note.next_source == state)
+    if is_expected & (start < start + note.next_length <= record.stop):
+        return int(start + note.next_length)
+
+    first, at = next_byte(record, start)
     if first != QUOTE:
-        return INVALID, NOWHERE
-    at, key = _read_string(reader, record, at, frame.state != NOWHERE)
+        return INVALID
+    at, key = _read_string(reader, record, at, state != NOWHERE)
     if at < 0:
-        return at, NOWHERE
+        return at
     separator, at = next_byte(record, at)
     if separator != COLON:
-        return INVALID, NOWHERE
-    if frame.state == NOWHERE:
-        return at + 1, NOWHERE
-    if frame.edge != _NO_EDGE:
-        reader.paths.edges[np.uint64(frame.edge)].last_cell = count
-    frame.edge = number = find_edge(reader.paths, hash_text(key, frame.state))
-    edge = reader.paths.edges[number]
-    if edge.object == frame.serial and edge.target:  # as in other parsers, a repeated key replaces the first
-        for replaced in range(edge.first_cell + 1, edge.last_cell + 1):
-            found.cells[replaced].form = NULL
-    edge.object, edge.first_cell = frame.serial, count
-    return at + 1, int(np.int64(edge.target))
+        return INVALID
+    if state != NOWHERE:
+        note.next_source, note.next_edge = state, find_edge(reader.paths, hash_text(key, state))
+        note.next_target = reader.paths.edges[note.next_edge].target
+        note.next_length = at + 1 - start if at < start + WINDOW else 0
+        note.next_low, note.next_high = words(window(start, record.limit), note.next_length)
+    return at + 1
 
 
 @inline
-def _open(reader: JsonReader, frame: Any, state: int, opener: int) -> None:
-    frame.state, frame.edge = state, _NO_EDGE
-    if opener == OPEN_OBJECT:
-        reader.objects_seen[0] += 1
-        frame.closer, frame.serial = CLOSE_OBJECT, reader.objects_seen[0]
-    else:
-        frame.closer, frame.serial = CLOSE_ARRAY, 0
+def _meet_key(found: Cells, note: Any, serial: int, count: int) -> None:
+    """As in other parsers, a repeated key replaces the first."""
+    if note.object == serial:
+        for replaced in range(note.first_cell + 1, note.last_cell + 1):
+            found.cells[replaced].form = NULL
+    note.object, note.first_cell = serial, count
 
 
 @outline
 def read_value(reader: JsonReader, found: Cells, record: Text, state: int) -> tuple[int, int]:
     """Read the value at the start of `record`. Returns its end or a negated `Reason`, and the count of cells."""
     at, depth, count = record.start, 0, 0
+    container, closer, serial, note = NOWHERE, _TOP, 0, 0  # the innermost frame
     while True:
-        frame = reader.frames[np.uint64(depth)]
-        if frame.closer == CLOSE_OBJECT:
-            at, state = _enter_member(reader, found, record, at, frame, count)
+        if closer == CLOSE_OBJECT:
+            previous = reader.notes[np.uint64(note)]
+            previous.last_cell = count
+            at, state = _read_key(reader, record, at, container, previous), NOWHERE
             if at < 0:
                 return at, 0
-        elif frame.closer == CLOSE_ARRAY:
-            state = element_state(reader.paths, frame.state, frame.serial)
-            frame.serial += 1
+            if container != NOWHERE:
+                note, state = previous.next_edge, previous.next_target
+            if state != NOWHERE:
+                _meet_key(found, reader.notes[np.uint64(note)], serial, count)
+        elif closer == CLOSE_ARRAY:
+            state, serial = element_state(reader.paths, container, serial), serial + 1
 
         first, at = next_byte(record, at)
         wanted = reader.paths.states[np.uint64(state)]
         if first == OPEN_OBJECT or first == OPEN_ARRAY:
             if depth == MAX_DEPTH:
                 return -Reason.TOO_DEEP.value, 0
-            depth += 1
-            _open(reader, reader.frames[depth], state, first)
+            frame, depth = reader.frames[depth], depth + 1
+            frame.state, frame.closer, frame.serial, frame.note = container, closer, serial, note
+            container, closer, serial, note = state, CLOSE_ARRAY, 0, len(reader.paths.edges) + state
+            if first == OPEN_OBJECT:
+                reader.objects_seen[0] += 1
+                closer, serial = CLOSE_OBJECT, reader.objects_seen[0]
             following, at = next_byte(record, at + 1)
-            if following != reader.frames[depth].closer:
+            if following != closer:
                 if first == OPEN_OBJECT and wanted.leaf:
                     return -Reason.NOT_A_VALUE.value, 0
                 continue
@@ -137,15 +166,17 @@ def read_value(reader: JsonReader, found: Cells, record: Text, state: int) -> tu
                 count += 1
                 put_cell(found, count, reader.paths.slots[place], form, text)
 
-        while depth:
+        while closer != _TOP:
             following, at = next_byte(record, at)
             at += 1
             if following == COMMA:
                 break
-            if following != reader.frames[np.uint64(depth)].closer:
+            if following != closer:
                 return INVALID, 0
             depth -= 1
-        if depth == 0:
+            frame = reader.frames[depth]
+            container, closer, serial, note = frame.state, frame.closer, frame.serial, frame.note
+        if closer == _TOP:
             return at, count
 
 

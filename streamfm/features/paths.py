@@ -22,8 +22,7 @@ _STATE = np.dtype(
     [("first_slot", "u4"), ("stop_slot", "u4"), ("elements", "u4"), ("indexed", "?"), ("leaf", "?")],
     align=True,
 )
-# The last three are the reader's notes on where it last met this key, to let a repeat replace it.
-_EDGE = np.dtype([("hash", "u8"), ("target", "u8"), ("object", "i8"), ("first_cell", "u4"), ("last_cell", "u4")])
+_EDGE = np.dtype([("hash", "u8"), ("target", "u8")])
 
 _Progress = frozenset[tuple[int, tuple[str, ...]]]  # pairs of a slot and the segments that its path has left
 
@@ -68,12 +67,12 @@ def compile_paths(paths: Sequence[str | None]) -> Paths:
         states.append((len(slots), len(slots) + len(arrived), number(any_element), any_element != progress, is_leaf))
         slots += arrived
 
-    edges = np.zeros(16 << len(targets).bit_length(), _EDGE)
+    edges = np.zeros(16 << max(len(targets).bit_length(), 8), _EDGE)  # sparse, so that unwanted keys seldom share a slot
     for hashed, target in targets.items():
         at = hashed % len(edges)
         while edges[at]["target"]:
             at = (at + 1) % len(edges)
-        edges[at] = hashed, target, 0, 0, 0
+        edges[at] = hashed, target
     return Paths(np.array(states, _STATE), np.array(slots, np.uint32), edges)
 
 

@@ -7,6 +7,8 @@ import msgspec
 
 Kind = Literal["category", "number", "value", "time"]
 
+_MISSING_TOKEN = b"\xff"  # not UTF-8, so it equals no string
+
 
 class Field(msgspec.Struct, frozen=True):
     name: str
@@ -16,7 +18,11 @@ class Field(msgspec.Struct, frozen=True):
     @property
     def seed(self) -> int:
         """Seeds the hash of this field's tokens, which keeps `site=1` and `ad=1` apart."""
-        return mmh3.hash(self.name, signed=False)
+        return mmh3.hash(self.name.encode(), signed=False)
+
+    @property
+    def missing_key(self) -> int:
+        return mmh3.hash64(_MISSING_TOKEN, self.seed, signed=False)[0]
 
 
 class Schema(msgspec.Struct, frozen=True):

@@ -13,7 +13,6 @@ from streamfm.compiled.jit import inline, outline
 from streamfm.compiled.simd import (
     LANES,
     QUAD,
-    clear_quad,
     fma,
     load,
     prefetch,
@@ -106,22 +105,11 @@ def _transpose_fields(rows: Floats, work: Workspace, width: int) -> None:
 
 @inline
 def _gather_partners(weights: Weights, work: Workspace, event: Event) -> None:
-    width = _width(weights)
-    if weights.model == FM:
-        _sum_rows(weights, work, event)
-    elif _has_lists(weights, event):
-        _sum_rows(weights, work, event)
+    _sum_rows(weights, work, event)
+    if weights.model != FM:
         for f in range(weights.fields):
-            work.starts[f], work.scales[f] = f * width, _gain(weights, f)
-        _transpose_fields(work.sums, work, width)
-    else:
-        for f in range(weights.fields):
-            i = event.first + f
-            work.starts[f], work.scales[f] = _row_start(weights, event.row[i]), event.x[i] * _gain(weights, f)
-        _transpose_fields(weights.factors, work, width)
-        for plane in range(0, width, len(work.starts) * QUAD):
-            for f in range(weights.fields):
-                clear_quad(work.partners, f * width + plane + f * QUAD)
+            work.starts[f], work.scales[f] = f * _width(weights), _gain(weights, f)
+        _transpose_fields(work.sums, work, _width(weights))
 
 
 @inline

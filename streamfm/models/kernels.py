@@ -7,11 +7,12 @@ from streamfm.compiled.jit import inline, kernel
 from streamfm.compiled.simd import LANES, load, prefetch, splat, store
 from streamfm.features.batch import Batch
 from streamfm.models.adagrad import F32, step, step_lanes
+from streamfm.models.blocks import block_term, update_blocks
 from streamfm.models.factors import add_starting_factors, clear_factors, factor_term, update_factors
 from streamfm.models.linear import linear_term, update_linear
 from streamfm.models.pairs import pair_term, update_pairs
 from streamfm.models.shape import Rates
-from streamfm.models.table import Table, admit, look_up, use
+from streamfm.models.table import Table, admit, guess_admission, look_up, use
 from streamfm.models.weights import ACCUMULATOR, FM, POLY2, VALUE, Event, Floats, Start, Weights, Workspace
 
 # Keeps probabilities within about 1e-7 of 0 and 1, and so every loss finite.
@@ -34,12 +35,29 @@ def _find_rows(table: Table, weights: Weights, event: Event) -> None:
 
 
 @inline
+def _prepare(table: Table, weights: Weights, event: Event) -> None:
+    """Find an event's rows, and start to fetch those that its new features will be given."""
+    _find_rows(table, weights, event)
+    unseen = guess = 0
+    for i in range(event.first, event.stop):
+        prefetch(table.uses, event.row[i])
+        unseen += event.row[i] == 0
+    row_size = weights.factors.shape[1] * weights.factors.shape[2]
+    for _ in range(unseen if row_size else 0):
+        guess = guess_admission(table, guess)
+        for lane in range(0, row_size, LANES):
+            prefetch(weights.factors, guess * row_size + lane)
+
+
+@inline
 def _logit(weights: Weights, work: Workspace, event: Event) -> F32:
     for lane in range(0, work.slopes.size, LANES):
         store(work.slopes, lane, splat(0))
     logit = weights.bias[0, VALUE] + linear_term(weights, work, event)
     if weights.model == POLY2:
         logit += pair_term(weights, event)
+    elif weights.model > FM and event.stop - event.first == weights.fields:
+        logit += block_term(weights, work, event)
     elif weights.model >= FM:
         logit += factor_term(weights, work, event)
     return np.float32(-MAX_LOGIT if logit < -MAX_LOGIT else MAX_LOGIT if logit > MAX_LOGIT else logit)
@@ -52,6 +70,8 @@ def _update(weights: Weights, work: Workspace, event: Event, error: F32, rates: 
     update_linear(weights, event, error, rates)
     if weights.model == POLY2:
         update_pairs(weights, event, error, rates)
+    elif weights.model > FM and event.stop - event.first == weights.fields:
+        update_blocks(weights, work, error, rates)
     elif weights.model >= FM:
         update_factors(weights, work, event, error, rates)
     # Last, because the other gradients are taken at the gains that gave the score.
@@ -105,7 +125,7 @@ def learn(
         admitted = _admit_new(table, weights, event, new)
         # The table is now as the next event will find it, so its rows can be fetched while this one is learned.
         if number + 1 < len(logits):
-            _find_rows(table, weights, _event(batch, rows, number + 1))
+            _prepare(table, weights, _event(batch, rows, number + 1))
         if batch.reason[number]:
             logits[number] = np.nan
             continue

@@ -77,7 +77,7 @@ class Weights(NamedTuple):
             reserve((capacity + 1, parts, row_width(shape)), np.float32),
             reserve((shape.pair_count, parts), np.float32),
         )
-        weights.bias[:, ACCUMULATOR:] = weights.pairs[:, ACCUMULATOR:] = 1
+        weights.factors[0, ACCUMULATOR:] = weights.bias[:, ACCUMULATOR:] = weights.pairs[:, ACCUMULATOR:] = 1
         return weights
 
 
@@ -102,6 +102,7 @@ class Workspace(NamedTuple):
     partners: Floats
     """What a feature's v is multiplied by; in FFM, one row for each field."""
     starts: NDArray[np.int64]
+    upcoming: NDArray[np.int64]
     scales: Floats
 
     @classmethod
@@ -111,6 +112,7 @@ class Workspace(NamedTuple):
             np.zeros((2, _round_up(shape.fields, LANES)), np.float32),
             reserve((fields * row_width(shape),), np.float32),
             reserve((fields * row_width(shape),), np.float32),
+            np.zeros(fields, np.int64),
             np.zeros(fields, np.int64),
             np.zeros(fields, np.float32),
         )
