@@ -67,7 +67,7 @@ def compile_paths(paths: Sequence[str | None]) -> Paths:
         states.append((len(slots), len(slots) + len(arrived), number(any_element), any_element != progress, is_leaf))
         slots += arrived
 
-    edges = np.zeros(16 << max(len(targets).bit_length(), 8), _EDGE)  # sparse, so that unwanted keys seldom share a slot
+    edges = np.zeros(16 << max(len(targets).bit_length(), 8), _EDGE)  # so that unwanted keys seldom share one
     for hashed, target in targets.items():
         at = hashed % len(edges)
         while edges[at]["target"]:

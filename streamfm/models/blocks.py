@@ -68,7 +68,7 @@ def block_term(weights: Weights, work: Workspace, event: Event) -> F32:
         i = event.first + f
         work.starts[f], work.scales[f] = event.row[i] * parts * width, event.x[i] * weights.gains[FACTOR_GAIN, VALUE, f]
         work.upcoming[f] = event.row[min(event.stop + f, last)] * parts * width
-    # Each product counts towards the slopes of both of its fields: by row in `slopes`, and by column in `sums`.
+    # Each product counts towards the shares of both of its fields. A share is the sum of a field's four lanes.
     for lane in range(0, fields * QUAD, LANES):
         store(work.sums, lane, splat(0))
     for f in range(0, fields, QUAD):

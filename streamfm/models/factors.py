@@ -5,6 +5,7 @@
     t_i   its partners: in FM, Σ_{j≠i} s_j v_j; in FFM, for each field g, Σ_{j≠i, f(j)=g} s_j v_{j,f(i)}
 
 The term is ½ Σ_i s_i ⟨v_i, t_i⟩ and its derivative by v_i is s_i t_i, so the two differ only in their partners.
+FFM comes here only with lists, whose rows are summed first; `blocks` takes its other events.
 """
 
 import numpy as np
@@ -17,6 +18,7 @@ from streamfm.compiled.simd import (
     load,
     prefetch,
     splat,
+    spread,
     store,
     total,
     transpose,
@@ -29,7 +31,6 @@ from streamfm.models.weights import (
     START_STRETCHES,
     VALUE,
     Event,
-    Floats,
     Start,
     Weights,
     Workspace,
@@ -57,11 +58,6 @@ def _gain(weights: Weights, field: int) -> F32:
 
 
 @inline
-def _has_lists(weights: Weights, event: Event) -> bool:
-    return event.stop - event.first > weights.fields
-
-
-@inline
 def _sum_rows(weights: Weights, work: Workspace, event: Event) -> None:
     for lane in range(0, len(work.sums), LANES):
         store(work.sums, lane, splat(0))
@@ -77,39 +73,19 @@ def _sum_rows(weights: Weights, work: Workspace, event: Event) -> None:
 
 
 @inline
-def _transpose_fields(rows: Floats, work: Workspace, width: int) -> None:
-    """partners[g][f] = scales[f] * rows[starts[f]][g], four fields by four at a time."""
-    fields = len(work.starts)
+def _transpose_sums(weights: Weights, work: Workspace) -> None:
+    """partners[g][f] = c_f sums[f][g], four fields by four at a time."""
+    fields, width = len(work.starts), _width(weights)
     for f in range(0, fields, QUAD):
-        a, b, c, d = work.starts[f], work.starts[f + 1], work.starts[f + 2], work.starts[f + 3]
-        scales = (
-            splat(work.scales[f]),
-            splat(work.scales[f + 1]),
-            splat(work.scales[f + 2]),
-            splat(work.scales[f + 3]),
-        )
+        gains = spread(weights.gains[FACTOR_GAIN, VALUE], f)
         for plane in range(0, width, fields * QUAD):
             for g in range(0, fields, QUAD):
-                lane, out = plane + g * QUAD, plane + f * QUAD + g * width
-                block = transpose(
-                    scales[0] * load(rows, a + lane),
-                    scales[1] * load(rows, b + lane),
-                    scales[2] * load(rows, c + lane),
-                    scales[3] * load(rows, d + lane),
-                )
-                store(work.partners, out, block[0])
-                store(work.partners, out + width, block[1])
-                store(work.partners, out + 2 * width, block[2])
-                store(work.partners, out + 3 * width, block[3])
-
-
-@inline
-def _gather_partners(weights: Weights, work: Workspace, event: Event) -> None:
-    _sum_rows(weights, work, event)
-    if weights.model != FM:
-        for f in range(weights.fields):
-            work.starts[f], work.scales[f] = f * _width(weights), _gain(weights, f)
-        _transpose_fields(work.sums, work, _width(weights))
+                at, out = f * width + plane + g * QUAD, g * width + plane + f * QUAD
+                a, b = load(work.sums, at), load(work.sums, at + width)
+                c, d = load(work.sums, at + 2 * width), load(work.sums, at + 3 * width)
+                for row in transpose(a, b, c, d):
+                    store(work.partners, out, gains * row)
+                    out += width
 
 
 @inline
@@ -121,17 +97,18 @@ def _partners_of(weights: Weights, work: Workspace, event: Event, i: int) -> int
         for lane in range(0, width, LANES):
             store(work.partners, lane, load(work.sums, lane) - own * load(weights.factors, row + lane))
         return 0
-    if _has_lists(weights, event):
-        for quad in range(field * QUAD, width, len(work.starts) * QUAD):
-            for lane in range(quad, quad + QUAD):
-                others = work.sums[field * width + lane] - event.x[i] * weights.factors[event.row[i], VALUE, lane]
-                work.partners[field * width + lane] = _gain(weights, field) * others
+    for quad in range(field * QUAD, width, len(work.starts) * QUAD):
+        for lane in range(quad, quad + QUAD):
+            others = work.sums[field * width + lane] - event.x[i] * weights.factors[event.row[i], VALUE, lane]
+            work.partners[field * width + lane] = _gain(weights, field) * others
     return int(field * width)
 
 
 @outline
 def factor_term(weights: Weights, work: Workspace, event: Event) -> F32:
-    _gather_partners(weights, work, event)
+    _sum_rows(weights, work, event)
+    if weights.model != FM:
+        _transpose_sums(weights, work)
     term = np.float32(0)
     for i in range(event.first, event.stop):
         row, partners = _row_start(weights, event.row[i]), _partners_of(weights, work, event, i)

@@ -12,8 +12,8 @@ from streamfm.models.factors import add_starting_factors, clear_factors, factor_
 from streamfm.models.linear import linear_term, update_linear
 from streamfm.models.pairs import pair_term, update_pairs
 from streamfm.models.shape import Rates
-from streamfm.models.table import Table, admit, guess_admission, look_up, use
-from streamfm.models.weights import ACCUMULATOR, FM, POLY2, VALUE, Event, Floats, Start, Weights, Workspace
+from streamfm.models.table import Table, admit, look_up, use
+from streamfm.models.weights import ACCUMULATOR, FFM, FM, POLY2, VALUE, Event, Floats, Start, Weights, Workspace
 
 # Keeps probabilities within about 1e-7 of 0 and 1, and so every loss finite.
 MAX_LOGIT = 16.0
@@ -32,21 +32,12 @@ def _find_rows(table: Table, weights: Weights, event: Event) -> None:
     look_up(table, event.key, event.row, event.first, event.stop)
     for i in range(event.first, event.stop):
         prefetch(weights.linear, event.row[i] * weights.linear.shape[1])
+        prefetch(table.uses, event.row[i])
 
 
 @inline
-def _prepare(table: Table, weights: Weights, event: Event) -> None:
-    """Find an event's rows, and start to fetch those that its new features will be given."""
-    _find_rows(table, weights, event)
-    unseen = guess = 0
-    for i in range(event.first, event.stop):
-        prefetch(table.uses, event.row[i])
-        unseen += event.row[i] == 0
-    row_size = weights.factors.shape[1] * weights.factors.shape[2]
-    for _ in range(unseen if row_size else 0):
-        guess = guess_admission(table, guess)
-        for lane in range(0, row_size, LANES):
-            prefetch(weights.factors, guess * row_size + lane)
+def _is_square(weights: Weights, event: Event) -> bool:
+    return weights.model == FFM and event.stop - event.first == weights.fields
 
 
 @inline
@@ -56,7 +47,7 @@ def _logit(weights: Weights, work: Workspace, event: Event) -> F32:
     logit = weights.bias[0, VALUE] + linear_term(weights, work, event)
     if weights.model == POLY2:
         logit += pair_term(weights, event)
-    elif weights.model > FM and event.stop - event.first == weights.fields:
+    elif _is_square(weights, event):
         logit += block_term(weights, work, event)
     elif weights.model >= FM:
         logit += factor_term(weights, work, event)
@@ -70,7 +61,7 @@ def _update(weights: Weights, work: Workspace, event: Event, error: F32, rates: 
     update_linear(weights, event, error, rates)
     if weights.model == POLY2:
         update_pairs(weights, event, error, rates)
-    elif weights.model > FM and event.stop - event.first == weights.fields:
+    elif _is_square(weights, event):
         update_blocks(weights, work, error, rates)
     elif weights.model >= FM:
         update_factors(weights, work, event, error, rates)
@@ -125,7 +116,7 @@ def learn(
         admitted = _admit_new(table, weights, event, new)
         # The table is now as the next event will find it, so its rows can be fetched while this one is learned.
         if number + 1 < len(logits):
-            _prepare(table, weights, _event(batch, rows, number + 1))
+            _find_rows(table, weights, _event(batch, rows, number + 1))
         if batch.reason[number]:
             logits[number] = np.nan
             continue

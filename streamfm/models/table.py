@@ -19,7 +19,6 @@ MAX_ROWS = 2**31 - 2
 
 _SLOTS_PER_ROW = 2
 _LOOK_AHEAD = 96
-_GUESS_RANGE = 64
 _SLOT = np.dtype([("key", "u8"), ("row", "u8")])
 _COUNTERS = np.dtype([("rows", "i8"), ("hand", "i8"), ("evictions", "i8")])
 
@@ -134,20 +133,6 @@ def _evict(table: Table, spared: NDArray[np.uint32]) -> int:
             _remove(table, table.keys[row])
             counters.evictions += 1
             return int(row)
-
-
-@inline
-def guess_admission(table: Table, previous_guess: int) -> int:
-    """The row that the next new key is likely to get. 0 starts a run of guesses."""
-    counters, capacity = table.counters[0], len(table.keys) - 1
-    if counters.rows < capacity:
-        return int(min(max(previous_guess, counters.rows) + 1, capacity))
-    row = previous_guess or counters.hand
-    for _ in range(_GUESS_RANGE):
-        row = row + 1 if row < capacity else 1
-        if not table.uses[row]:
-            break
-    return int(row)
 
 
 @outline

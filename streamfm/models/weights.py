@@ -98,10 +98,11 @@ class Workspace(NamedTuple):
     slopes: Floats
     """[gain, field]: the derivative of the score by each gain."""
     sums: Floats
-    """Σ x v, over the event in FM and over each field in FFM."""
+    """Σ x v, over the event in FM and over each field in FFM. `blocks` sums its products here."""
     partners: Floats
     """What a feature's v is multiplied by; in FFM, one row for each field."""
     starts: NDArray[np.int64]
+    """For `blocks`: where each field's row starts in this event and in the next, and its s."""
     upcoming: NDArray[np.int64]
     scales: Floats
 

@@ -1,0 +1,24 @@
+import os
+from pathlib import Path
+
+import pytest
+
+pytest_plugins = ["tests.broker.fixtures"]
+
+
+@pytest.fixture(scope="session")
+def datasets():
+    folder = os.environ.get("STREAMFM_DATASETS")
+    if not folder:
+        pytest.skip("STREAMFM_DATASETS does not name the folder of real logs")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(params=["lr", "poly2", "fm", "ffm"])
+def model(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def private_state_folder(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
