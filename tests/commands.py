@@ -10,6 +10,9 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
 COMMAND = [sys.executable, "-m", "streamfm"]
 
 
@@ -84,3 +87,16 @@ def running(*arguments, env=None):
                 yield Running(process, Path(log.name))
             finally:
                 process.kill()
+
+
+def metric(url, name, **labels):
+    """A sample's value, or None."""
+    families = text_string_to_metric_families(httpx.get(f"{url}/metrics").raise_for_status().text)
+    samples = (sample for family in families for sample in family.samples)
+    return next((sample.value for sample in samples if (sample.name, sample.labels) == (name, labels)), None)
+
+
+def when_ready(server):
+    """A server's address, once it is ready."""
+    eventually(lambda: httpx.get(f"{server.url}/readyz", timeout=90).is_success)
+    return server.url

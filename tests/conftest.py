@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.events import ad_lines
+
 pytest_plugins = ["tests.broker.fixtures"]
 
 
@@ -22,3 +24,16 @@ def model(request):
 @pytest.fixture(autouse=True)
 def private_state_folder(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+
+
+@pytest.fixture
+def log_file(tmp_path):
+    """10,000 simulated events as JSON lines, labelled `click`."""
+    path = tmp_path / "clicks.jsonl"
+    path.write_bytes(ad_lines(10_000))
+    return path
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "store"

@@ -55,5 +55,5 @@ class Rates(NamedTuple):
         if linear_rate is None:
             linear_rate = 1.5 / fields
         if cross_rate is None:
-            cross_rate = {"lr": 0.0, "poly2": 1.5 / fields**1.5, "fm": 2 / fields, "ffm": 3 / fields}[shape.model]
+            cross_rate = {"lr": 0.0, "poly2": 3 / fields**2, "fm": 2 / fields, "ffm": 3 / fields}[shape.model]
         return cls(*np.array([bias_rate, linear_rate, cross_rate, gain_rate, l2], np.float32))

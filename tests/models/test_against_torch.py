@@ -1,0 +1,123 @@
+"""Plain loops check the torch modules, and autograd on those checks the kernels."""
+
+from itertools import combinations
+
+import numpy as np
+import pytest
+import torch
+
+import streamfm
+from streamfm.models.weights import START_STRETCHES, Start, from_lanes
+from streamfm.torch import FFM, FM, LR, POLY2, Features
+from tests.events import batch_of, exported, mixed_events
+
+
+def module_for(shape, rows):
+    extra = {"lr": [], "poly2": [shape.pair_bits]}.get(shape.model, [shape.k])
+    return {"lr": LR, "poly2": POLY2, "fm": FM, "ffm": FFM}[shape.model](rows, shape.fields, *extra).double()
+
+
+def features_of(batch, keys):
+    features = Features.of(batch, np.searchsorted(keys, batch.key))
+    return features._replace(x=features.x.double())
+
+
+def pairwise_logit(module, shape, features):
+    """`features` is a list of (row, field, key, x)."""
+    p = {name.removesuffix(".weight"): parameter.detach().numpy() for name, parameter in module.named_parameters()}
+    logit = p["bias"][0] + sum(p["w_gain"][field] * p["w"][row, 0] * x for row, field, _, x in features)
+    for (i, f, key_i, x_i), (j, g, key_j, x_j) in combinations(features, 2):
+        if shape.model == "poly2":
+            logit += p["pairs"][(key_i | 1) * (key_j | 1) % 2**32 >> (32 - shape.pair_bits), 0] * x_i * x_j
+        elif shape.model != "lr":
+            v_i, v_j = (p["v"][row].reshape(shape.factor_shape) for row in (i, j))
+            product = v_i @ v_j if shape.model == "fm" else v_i[g] @ v_j[f]
+            logit += p["v_gain"][f] * p["v_gain"][g] * product * x_i * x_j
+    return logit
+
+
+def test_modules_agree_with_pairwise_loops(model):
+    events, fields = mixed_events(40, 7)
+    learner = streamfm.Learner(label="y", fields=fields, model=model, k=3, pair_bits=10)
+    learner.learn(events)
+    shape, batch = learner.state.model.shape, batch_of(learner.state.schema, events)
+    keys = np.unique(batch.key)
+    torch.manual_seed(0)
+    module = module_for(shape, len(keys))
+    for parameter in module.parameters():
+        torch.nn.init.normal_(parameter)
+
+    columns = np.searchsorted(keys, batch.key), batch.field, batch.key, batch.value
+    features = list(zip(*(column.tolist() for column in columns), strict=True))
+    expected = [
+        pairwise_logit(module, shape, features[a:b]) for a, b in zip(batch.offsets, batch.offsets[1:], strict=False)
+    ]
+    np.testing.assert_allclose(module(features_of(batch, keys)).detach(), expected, rtol=1e-9)
+
+
+def learn_with_autograd(state, events, seed):
+    shape, rates = state.model.shape, state.rates
+    keys = np.unique(batch_of(state.schema, events).key)
+    module, start, seen = module_for(shape, len(keys)), Start.of(shape, seed), set()
+    if shape.k:
+        torch.nn.init.zeros_(module.v.weight)
+    rate_of = {"bias": rates.bias, "w.weight": rates.linear, "w_gain": rates.gain, "v_gain": rates.gain}
+    groups = [{"params": p, "lr": float(rate_of.get(name, rates.cross))} for name, p in module.named_parameters()]
+    optimizer = torch.optim.Adagrad(groups, initial_accumulator_value=1, eps=0)
+    looked_up = []
+    for embedding in (child for child in module.children() if isinstance(child, torch.nn.Embedding)):
+        embedding.register_forward_hook(lambda _module, _rows, weights: looked_up.append(weights))
+
+    predictions = []
+    for event in events:
+        batch = batch_of(state.schema, [event])
+        looked_up.clear()
+        optimizer.zero_grad()
+        logit = module(features_of(batch, keys))[0]
+        loss = event["weight"] * torch.nn.functional.softplus(-logit if event["y"] else logit)
+        (loss + float(rates.l2) / 2 * sum(weights.square().sum() for weights in looked_up)).backward()
+        optimizer.step()
+        predictions.append(logit.sigmoid().item())
+        for key in set(batch.key.tolist()) - seen if shape.k else ():
+            seen.add(key)
+            noise = from_lanes(shape, start.noise[None, key % START_STRETCHES :][:, : len(start.mask)])
+            module.v.weight.data[np.searchsorted(keys, np.uint64(key))] += torch.tensor(noise.flatten())
+    return module, keys, predictions
+
+
+@pytest.mark.filterwarnings("ignore:Sparse invariant checks")
+@pytest.mark.parametrize(
+    ("model", "fields", "k", "l2"),
+    [
+        ("lr", 5, None, 0),
+        ("lr", 17, None, 0.01),
+        ("poly2", 3, None, 0),
+        ("poly2", 5, None, 0.01),
+        ("fm", 7, 3, 0.01),
+        ("fm", 18, 16, 0),
+        ("fm", 5, 37, 0),
+        ("ffm", 1, 2, 0),
+        ("ffm", 7, 1, 0),
+        ("ffm", 8, 4, 0.01),
+        ("ffm", 9, 5, 0),
+        ("ffm", 19, 11, 0.01),
+    ],
+)
+def test_autograd_with_adagrad_reproduces_the_kernels(model, fields, k, l2):
+    events, kinds = mixed_events(1000, fields, seed=fields)
+    # One field would take steps so large that they amplify rounding errors.
+    rates = {"cross_rate": 0.3} if fields == 1 else {}
+    learner = streamfm.Learner(
+        label="y", weight="weight", fields=kinds, model=model, k=k, l2=l2, pair_bits=18, seed=5, **rates
+    )
+    predictions = learner.learn(events)
+    module, keys, expected = learn_with_autograd(learner.state, events, seed=5)
+
+    np.testing.assert_allclose(predictions, expected, atol=2e-4)
+    tensors = exported(learner.state.model)
+    assert sorted(tensors["key"]) == list(keys)
+    for name, parameter in module.named_parameters():
+        ours = tensors[name.removesuffix(".weight")]
+        ours = ours[tensors["key"].argsort()] if name in ("w.weight", "v.weight") else ours
+        assert np.ptp(ours) > 0.01 or ours.size == 1
+        np.testing.assert_allclose(ours.ravel(), parameter.detach().ravel(), atol=2e-4, err_msg=name)
