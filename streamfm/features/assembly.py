@@ -98,7 +98,8 @@ def _numeric_feature(cell: Any, kind: int, seed: int, room: NDArray[np.uint8]) -
     if not (valid and math.isfinite(number)):
         return valid, np.uint64(0), math.nan
     if kind == NUMBER:
-        return True, hash_word(float_bits(np.float32(number)) & _BIN_MASK, 4, seed), 1.0
+        rounded = np.float32(number) + np.float32(0)  # the sum turns -0 into 0
+        return True, hash_word(float_bits(rounded) & _BIN_MASK, 4, seed), 1.0
     if kind == TIME:
         return True, hash_word(hour_of_week(number), 4, seed), 1.0
     if kind == CATEGORY:
@@ -193,4 +194,6 @@ def assemble(rules: Rules, found: Cells, batch: Batch, event: int) -> None:
         reason, end = _read_features(rules, found, batch, event)
         if reason == Reason.NONE:
             batch.offsets[event + 1] = end
+        else:
+            batch.non_finite[event] = 0
     batch.reason[event] = reason.value

@@ -1,5 +1,6 @@
 """Finds the events in a request body such as `{"events": [...]}`, with no Python object for any of them."""
 
+import json
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ from streamfm.features.paths import NOWHERE
 from streamfm.limits import MAX_REQUEST_EVENTS
 from streamfm.sources.chunk import Spans
 
-_MAX_MEMBERS = 8
+MAX_MEMBERS = 8
 _TOO_MANY = -Reason.TOO_MANY_VALUES.value
 _NOT_AN_OBJECT = -Reason.NOT_AN_OBJECT.value
 
@@ -39,19 +40,19 @@ class EnvelopeReader:
 
     def __init__(self) -> None:
         self._reader, self._cells = JsonReader.of([]), Cells.allocate(0)
-        self._starts, self._stops = np.empty((2, MAX_REQUEST_EVENTS + _MAX_MEMBERS), np.int64)
-        self._members = np.empty((_MAX_MEMBERS, 5), np.int64)
+        self._starts, self._stops = np.empty((2, MAX_REQUEST_EVENTS + MAX_MEMBERS), np.int64)
+        self._members = np.empty((MAX_MEMBERS, 5), np.int64)
 
     def __call__(self, body: bytes) -> dict[str, Member]:
         """The members of the body's object. They hold until the next call."""
         data = np.frombuffer(body, np.uint8)
         count = _split(self._reader, self._cells, Spans(data, self._starts, self._stops), self._members)
         if count == _TOO_MANY:
-            raise StreamfmError(f"a request may hold up to {MAX_REQUEST_EVENTS:,} events, under {_MAX_MEMBERS} keys")
+            raise StreamfmError(f"a request may hold up to {MAX_REQUEST_EVENTS:,} events, under {MAX_MEMBERS} keys")
         if count < 0:
             raise StreamfmError(f"cannot read the body: {Reason(-count).explanation}")
         return {
-            body[key:key_end].decode(): Member(
+            json.loads(data[key:key_end].tobytes().decode()): Member(
                 Spans(data, self._starts[first:stop], self._stops[first:stop]), bool(is_list)
             )
             for key, key_end, first, stop, is_list in self._members[:count].tolist()
@@ -91,7 +92,7 @@ def _split(reader: JsonReader, found: Cells, out: Spans, members: NDArray[np.int
         return _NOT_AN_OBJECT
     first, quote = next_byte(body, at + 1)
     if first == CLOSE_OBJECT:
-        return 0
+        return 0 if next_byte(body, quote + 1)[1] == body.stop else INVALID
     items = 0
     for count in range(len(members)):
         first, quote = next_byte(body, at + 1)
@@ -104,7 +105,7 @@ def _split(reader: JsonReader, found: Cells, out: Spans, members: NDArray[np.int
         at, stop, is_list = _read_items(reader, found, body, at + 1, out, items)
         if at < 0 or stop - items > MAX_REQUEST_EVENTS:
             return _TOO_MANY if at > 0 else at
-        members[count, 0], members[count, 1] = quote + 1 - body.start, key_end - 1 - body.start
+        members[count, 0], members[count, 1] = quote - body.start, key_end - body.start
         members[count, 2], members[count, 3], members[count, 4] = items, stop, is_list
         items = stop
         following, at = next_byte(body, at)

@@ -22,14 +22,18 @@ class Featurizer:
         self._rules = Rules.of(schema, min(max_features, MAX_VALUES))
         self._cells = Cells.allocate(len(self._paths))
         self._json = JsonReader.of(self._paths)
+        self._checked_names: list[str] | None = None
 
     def __call__(self, chunk: Chunk) -> Batch:
         if not len(chunk):
             return Batch.allocate(chunk.flaws, 0)
         if chunk.table is not None:
             # Deferred, because Arrow's compute functions are slow to import and JSON needs none of them.
-            from streamfm.features.table_reader import Columns, read_table
+            from streamfm.features.table_reader import Columns, check_names, read_table
 
+            if chunk.table.column_names != self._checked_names:
+                check_names(chunk.table.column_names, self._paths)
+                self._checked_names = chunk.table.column_names
             read = partial(read_table, Columns.of(chunk.table, self._paths))
         else:
             assert chunk.raw is not None

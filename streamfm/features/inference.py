@@ -1,10 +1,13 @@
 """Chooses the fields: those that the settings list, or else every path in a sample."""
 
 import logging
+import math
 import re
+from bisect import bisect_left
 from collections import Counter
+from collections.abc import Iterable
 
-from streamfm.errors import StreamfmError, suggestion
+from streamfm.errors import Reason, StreamfmError, suggestion
 from streamfm.features.sampling import Sample
 from streamfm.features.schema import Field, Kind, Schema
 from streamfm.limits import MAX_FIELDS
@@ -16,9 +19,12 @@ log = logging.getLogger(__name__)
 _FEW_VALUES = 32
 # A column keeps its kind despite a few bad cells, whose records are then rejected.
 _MOST = 0.995
-_NUMERAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
-_NOT_AVAILABLE = {"nan", "na", "n/a", "null", "none", "inf", "-inf", "infinity", "-infinity"}
-_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:?\d\d)?")
+_NUMERAL = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
+_NOT_AVAILABLE = {"", "nan", "na", "n/a", "null", "none", "inf", "-inf", "infinity", "-infinity"}
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)?", re.ASCII)
+# Such as 1.234,5 or $1.50 or 1.5 kg, and 31/01/2024 10:00. Neither can be read without a guess.
+_AMOUNT = re.compile(r"\W{0,2}\d+([.,'\s]\d{3})*[.,]\d+(\s?[%€$£]|\s\S{1,5})?")
+_LOCAL_TIME = re.compile(r"\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4},?[T ]\d\d?:\d\d.*")
 
 
 def is_within(path: str, names: tuple[str, ...]) -> bool:
@@ -53,6 +59,10 @@ def listed_fields(settings: Settings) -> tuple[Field, ...]:
 
 def choose_schema(settings: Settings, sample: Sample, complete: bool) -> Schema:
     """`complete` says that the sample is wide enough for a name that it lacks to be a mistake."""
+    if sample.rejected and not sample.events and not settings.fields:
+        reason = sample.rejected.most_common(1)[0][0]
+        advice = "; the header must be the first row" if reason == Reason.WRONG_CELL_COUNT else ""
+        raise StreamfmError(f"none of the first records can be read. Of most, {reason.explanation}{advice}")
     if settings.label is None:
         raise StreamfmError(f"name the label with --label{_listing(sample)}")
     named: dict[str, list[str | None]] = {
@@ -95,35 +105,52 @@ def _listing(sample: Sample) -> str:
 def _inferred_fields(settings: Settings, sample: Sample) -> tuple[Field, ...]:
     outcomes = [path for path in (settings.label, settings.weight) if path]
     left_out = (*settings.ignore, *outcomes, *map(_unindexed, outcomes))
-    parents = {path[: dot.start()] for path in sample.values for dot in re.finditer(r"\.", path)}
-    kinds: dict[str, Kind] = {
-        path: "time" if path == settings.time else _kind_of(values)
-        for path, values in sample.values.items()
-        if values or path not in parents
-    }
-    kinds |= chosen_kinds(settings)
-    paths = sorted(path for path in kinds if not is_within(path, left_out))
+    chosen, in_order = chosen_kinds(settings), sorted(sample.values)
+
+    def is_parent(path: str) -> bool:
+        at = bisect_left(in_order, f"{path}.")
+        return at < len(in_order) and in_order[at].startswith(f"{path}.")
+
+    sampled = {path for path, values in sample.values.items() if values or not is_parent(path)}
+    paths = sorted(path for path in sampled | chosen.keys() if not is_within(path, left_out))
     if len(paths) > MAX_FIELDS:
         widest, count = Counter(path.partition(".")[0] for path in paths).most_common(1)[0]
         advice = f"{count} are under {widest!r}, which --ignore leaves out" if count > 1 else "list the ones to use"
         raise StreamfmError(f"the events have {len(paths)} fields and the limit is {MAX_FIELDS}: {advice}")
-    return tuple(Field(path, path, kinds[path]) for path in paths)
+    return tuple(
+        Field(
+            path, path, chosen.get(path) or ("time" if path == settings.time else _kind_of(path, sample.values[path]))
+        )
+        for path in paths
+    )
 
 
-def _kind_of(values: list[str]) -> Kind:
+def _kind_of(path: str, values: list[str]) -> Kind:
     """Whole numbers are taken as ids, since binning ids does more harm than not binning counts."""
-    counts = Counter(values)
-    for spelling in [text for text in counts if text.strip().lower() in _NOT_AVAILABLE]:
-        del counts[spelling]
+    counts = Counter(text for value in values if (text := value.strip(" ")).lower() not in _NOT_AVAILABLE)
+    times = {text for text in counts if _TIMESTAMP.fullmatch(text)}
+    numbers = {text: float(text) for text in counts if _NUMERAL.fullmatch(text)}
 
-    def mostly(pattern: re.Pattern[str]) -> bool:
-        others = (count for text, count in counts.items() if not pattern.fullmatch(text.strip()))
-        return bool(counts) and sum(others) <= (1 - _MOST) * counts.total()
+    def share(texts: Iterable[str]) -> float:
+        return sum(counts[text] for text in texts) / max(counts.total(), 1)
 
-    if mostly(_TIMESTAMP):
+    if share(times) >= _MOST:
         return "time"
-    fractions = {float(text) for text in counts if "." in text and _NUMERAL.fullmatch(text.strip())}
-    has_fractions = not all(number.is_integer() for number in fractions)
-    # In a small sample, numbers that hardly repeat are also taken to be many.
-    is_many = len(counts) > min(_FEW_VALUES, counts.total() // 2)
-    return "number" if has_fractions and is_many and mostly(_NUMERAL) else "category"
+    # In a small sample, values that hardly repeat are also taken to be many.
+    if len({numbers.get(text, text) for text in counts}) <= min(_FEW_VALUES, counts.total() // 2):
+        return "category"
+    has_fractions = any(math.isfinite(number) and not number.is_integer() for number in numbers.values())
+    if has_fractions and share(numbers) >= _MOST:
+        return "number"
+    readable = times | (numbers.keys() if has_fractions else set())
+    misspelled = {text for text in counts if _AMOUNT.fullmatch(text) or _LOCAL_TIME.fullmatch(text)}
+    if share(readable | misspelled) > 0.5 and (
+        others := [text for text in counts if text not in times and text not in numbers]
+    ):
+        log.warning(
+            "%r is learned as a category because of values such as %r: write numbers as 1234.5 and times as "
+            "2024-01-31T10:00, or confirm it with --category",
+            path,
+            others[0],
+        )
+    return "category"

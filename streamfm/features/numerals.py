@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from streamfm.compiled.jit import inline, outline
-from streamfm.compiled.simd import poke, window, words
+from streamfm.compiled.simd import WINDOW, poke
 from streamfm.compiled.text import LOWER_CASE, MINUS, PLUS, POINT, SPACE, ZERO, Text, byte, is_digit
 
 # A canonical numeral is at most this much longer than the one that it was made from.
@@ -19,9 +19,11 @@ _FULL_MANTISSA = 10**17
 
 _NAMED = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0, "inf": math.inf, "infinity": math.inf}
 _NAMED |= dict.fromkeys(["nan", "na", "n/a", "null", "none"], math.nan)
-_NAMES = np.array([int.from_bytes(name.encode().ljust(8), "little") for name in _NAMED], np.uint64)
+_NAMED |= {"+inf": math.inf, "+infinity": math.inf, "-inf": -math.inf, "-infinity": -math.inf, "-nan": math.nan}
+_NAMES = np.array([list(name.encode().ljust(WINDOW)) for name in _NAMED], np.uint8)
+_NAME_LENGTHS = np.array([len(name) for name in _NAMED])
 _NAMED_VALUES = np.array(list(_NAMED.values()))
-_ALL_LOWER_CASE = np.uint64(0x2020202020202020)
+_UPPER_A, _UPPER_Z = b"AZ"
 
 
 @inline
@@ -55,16 +57,23 @@ def _exponent(text: Text, at: int) -> tuple[int, int]:
     return sign * power, end
 
 
+@inline
+def lower_byte(text: Text, at: int) -> int:
+    character = byte(text, at)
+    return character | LOWER_CASE if _UPPER_A <= character <= _UPPER_Z else character
+
+
 @outline
-def _named_number(text: Text, at: int, sign: int) -> tuple[bool, float]:
-    if text.start == text.stop:
-        return True, math.nan
-    if text.stop - at <= 8:
-        name = words(window(at, text.limit), text.stop - at)[0] | _ALL_LOWER_CASE
-        for index in range(len(_NAMES)):
-            if _NAMES[index] == name:
-                return True, sign * _NAMED_VALUES[index]
-    return False, math.nan
+def _named_number(text: Text) -> tuple[bool, float]:
+    length = text.stop - text.start
+    for index in range(len(_NAMES)):
+        if _NAME_LENGTHS[index] == length:
+            same = 0
+            while same < length and lower_byte(text, text.start + same) == _NAMES[index, same]:
+                same += 1
+            if same == length:
+                return True, _NAMED_VALUES[index]
+    return length == 0, math.nan
 
 
 @outline
@@ -87,7 +96,7 @@ def parse_number(padded: Text) -> tuple[bool, float]:
             break
         at += 1
     if at - start == pointed:
-        return _named_number(text, start, sign)
+        return _named_number(text)
     exponent, at = _exponent(text, at)
     power += exponent
     if mantissa == 0 or power < -_MAX_POWER:

@@ -1,69 +1,126 @@
 """The values that a sample of events holds at each path, as text, whatever format carried them."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
-from streamfm.limits import MAX_DEPTH
+from streamfm.errors import Reason
+from streamfm.limits import MAX_DEPTH, MAX_RECORD_BYTES
 from streamfm.sources.chunk import Chunk
+
+if TYPE_CHECKING:
+    from streamfm.features.columns import Column
 
 # Columns can stay constant for thousands of rows, so the sample is spread over this many.
 SAMPLE_RECORDS = 100_000
 
 _SAMPLE_EVENTS = 2000
+# These bound the sample's memory, whatever the events hold.
+_MOST_PATHS = 20_000
+_MOST_VALUES = 2_000_000
+_MOST_ELEMENTS = 100
+_LONGEST_PATH = 256
+_LONGEST_TEXT = 64
+
+# The row numbers that pandas stores with a filtered frame, and keys that cannot be written as UTF-8.
+_NO_FIELD = re.compile(r"^__index_level_\d+__$|[\ud800-\udfff]")
 
 
 @dataclass
 class Sample:
     events: int = 0
-    values: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    values: dict[str, list[str]] = field(default_factory=dict)
     """Missing values are left out, so a path that is always null has an empty list."""
+    rejected: Counter[Reason] = field(default_factory=Counter)
+    _room: int = _MOST_VALUES
 
     @classmethod
     def of(cls, chunks: Sequence[Chunk]) -> "Sample":
-        """Takes events at even steps through all the chunks."""
-        sample, passed = cls(), 0
-        step = max(sum(map(len, chunks)) // _SAMPLE_EVENTS, 1)
+        """Takes events at even steps, which do not depend on where chunks end."""
+        sample, passed, records = cls(), 0, min(sum(map(len, chunks)), SAMPLE_RECORDS)
+        step = max(records // _SAMPLE_EVENTS, 1)
         for chunk in chunks:
-            chosen = np.arange(-passed % step, len(chunk), step)
+            chosen = np.arange(-passed % step, min(len(chunk), records - passed), step)
             passed += len(chunk)
-            for event in _events(chunk, chosen[chunk.flaws[chosen] == 0].tolist()):
-                sample.events += 1
-                for key, value in event.items():
-                    sample._add(key, value, depth=1)
+            flaws = chunk.flaws[chosen]
+            sample.rejected.update(map(Reason, flaws[flaws != 0].tolist()))
+            if chunk.table is not None:
+                sample._add_rows(chunk.table, chosen[flaws == 0])
+            elif chunk.raw is not None:
+                for index in chosen[flaws == 0]:
+                    sample._add_record(chunk.raw.record(index))
         return sample
 
-    def _add(self, path: str, value: Any, depth: int) -> None:
-        if isinstance(value, str):
-            self.values[path] += [value] if value else []
-        elif depth > MAX_DEPTH:
+    def _add_record(self, record: bytes) -> None:
+        event = _parsed(record)
+        if isinstance(event, Reason):
+            self.rejected[event] += 1
             return
-        elif isinstance(value, dict):
+        self.events += 1
+        for key, value in event.items():
+            self._add_value(key, value, depth=1)
+
+    def _add_value(self, path: str, value: Any, depth: int) -> None:
+        if depth > MAX_DEPTH or len(path) > _LONGEST_PATH:
+            return
+        if isinstance(value, dict):
             for key, member in value.items():
-                self._add(f"{path}.{key}", member, depth + 1)
+                self._add_value(f"{path}.{key}", member, depth + 1)
         elif isinstance(value, list):
-            self.values[path] += []
-            for element in value:
-                self._add(path, element, depth + 1)
-        elif value is None:
-            self.values[path] += []
+            for element in value[:_MOST_ELEMENTS] or [None]:
+                self._add_value(path, element, depth + 1)
         else:
-            self._add(path, value.decode(errors="replace") if isinstance(value, bytes) else str(value), depth)
+            self._note(path, [] if value is None else [str(value).lower() if isinstance(value, bool) else value])
+
+    def _add_rows(self, table: pa.Table, chosen: NDArray[np.int64]) -> None:
+        # Deferred, because Arrow's compute functions are slow to import and JSON needs none of them.
+        from streamfm.features.columns import Column
+
+        if len(chosen):
+            self.events += len(chosen)
+            for name, column in Column(Column.of(table).values, chosen, np.array([0, len(chosen)])).members():
+                self._add_column(name, column)
+
+    def _add_column(self, path: str, column: "Column") -> None:
+        if column.holds_lists:
+            self._add_column(path, column.elements(most=_MOST_ELEMENTS))
+        elif column.holds_objects:
+            for name, member in column.members():
+                if len(self.values) == _MOST_PATHS:
+                    break
+                self._add_column(f"{path}.{name}", member)
+        else:
+            self._note(path, [])
+            with suppress(pa.ArrowException):  # the reader refuses the column by name, unless it is ignored
+                self._note(path, column.texts(_LONGEST_TEXT))
+
+    def _note(self, path: str, texts: list[str]) -> None:
+        if path not in self.values:
+            if len(self.values) == _MOST_PATHS or len(path) > _LONGEST_PATH or _NO_FIELD.search(path):
+                return
+            self.values[path] = []
+        kept = [text[:_LONGEST_TEXT] for text in texts[: self._room] if text]
+        self.values[path] += kept
+        self._room -= len(kept)
 
 
-def _events(chunk: Chunk, chosen: list[int]) -> Iterator[dict[str, Any]]:
-    if chunk.table is not None:
-        for index in chosen:  # `take` lacks some of the types that polars uses
-            yield from chunk.table[index : index + 1].to_pylist(maps_as_pydicts="lossy")
-    elif chunk.raw is not None:
-        for index in chosen:
-            try:
-                event = json.loads(chunk.raw.record(index).decode("utf-8-sig"), parse_int=str, parse_float=str)
-            except (ValueError, RecursionError):
-                continue
-            if isinstance(event, dict):
-                yield event
+def _parsed(record: bytes) -> dict[str, Any] | Reason:
+    if len(record) > MAX_RECORD_BYTES:
+        return Reason.TOO_LARGE
+    try:
+        event = json.loads(record.decode("utf-8-sig"), parse_int=str, parse_float=str, parse_constant=str)
+    except UnicodeError:
+        return Reason.INVALID_UTF8
+    except ValueError:
+        return Reason.INVALID_JSON
+    except RecursionError:
+        return Reason.TOO_DEEP
+    return event if isinstance(event, dict) else Reason.NOT_AN_OBJECT

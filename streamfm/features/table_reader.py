@@ -1,112 +1,130 @@
 """Finds the cells of table rows in Arrow's buffers."""
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamfm.compiled.jit import kernel
+from streamfm.compiled.jit import inline, kernel
 from streamfm.compiled.text import read_only, text_of
 from streamfm.errors import Reason, StreamfmError
 from streamfm.features.assembly import Rules, assemble, has_room
 from streamfm.features.batch import Batch
 from streamfm.features.cells import NUMERAL, TEXT, Cells, clear_cells, put_cell
-from streamfm.features.paths import is_index
-from streamfm.limits import MAX_VALUES
+from streamfm.features.columns import Column
+from streamfm.limits import MAX_RECORD_BYTES, MAX_VALUES
 
-_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+log = logging.getLogger(__name__)
+
+_OBJECT = NUMERAL + 1  # a form that no cell may have
 
 
 class Columns(NamedTuple):
-    """A table's values as text, one slot after another. Value v is `data[offsets[v]:offsets[v + 1]]`."""
+    """The wanted columns as text, one after another. Text t is `data[offsets[t]:offsets[t + 1]]`."""
 
     data: NDArray[np.uint8]
     offsets: NDArray[np.int64]
+    picks: NDArray[np.int64]
     bounds: NDArray[np.int64]
-    """Row r's values for slot s are `bounds[r, s]:bounds[r + 1, s]`."""
-    forms: NDArray[np.uint8]
+    """Row r has the texts `picks[bounds[r, c]:bounds[r + 1, c]]` in column c."""
+    slots: NDArray[np.int64]
+    forms: NDArray[np.int64]
 
     @classmethod
     def of(cls, table: pa.Table, paths: Sequence[str | None]) -> "Columns":
-        rows = pa.StructArray.from_arrays([column.combine_chunks() for column in table.columns], table.column_names)
-        bounds = np.zeros((len(table) + 1, len(paths)), np.int64)
-        forms = np.full(len(paths), TEXT, np.uint8)
-        texts, count, every_row = [], 0, np.arange(len(table) + 1)
-        for slot, path in enumerate(paths):
-            found = None if path is None else next(_follow(rows, every_row, path.split(".")), None)
-            if found is not None:
-                values, ends = found
-                if pa.types.is_floating(values.type) or pa.types.is_decimal(values.type):
-                    forms[slot] = NUMERAL
-                texts.append(_as_text(values, str(path)))
-                bounds[:, slot] = ends + count
-                count += len(values)
-        joined = pa.concat_arrays(texts) if texts else pa.nulls(0, pa.large_binary())
-        _, offsets, data = joined.buffers()
-        return cls(read_only(np.frombuffer(data or b"", np.uint8)), np.frombuffer(offsets, np.int64), bounds, forms)
+        rows = Column.of(table)
+        found = [
+            (slot, path, column)
+            for slot, path in enumerate(paths)
+            if path is not None
+            for column in rows.follow(path.split("."))
+            if not (column.holds_objects and any(other and other.startswith(f"{path}.") for other in paths))
+        ]
+        texts, picks = [pa.nulls(0, pa.large_binary())], [np.zeros(0, np.int64)]
+        bounds, text_count, pick_count = np.empty((len(table) + 1, len(found)), np.int64), 0, 0
+        for index, (_, path, column) in enumerate(found):
+            try:
+                words, places = column.spelled()
+            except pa.ArrowException as error:
+                kind = column.values.type
+                raise StreamfmError(f"the column {path!r} holds {kind}, which cannot be a field") from error
+            texts.append(words)
+            picks.append(places + text_count)
+            bounds[:, index] = column.bounds + pick_count
+            text_count, pick_count = text_count + len(words), pick_count + len(places)
+        _, offsets, data = pa.concat_arrays(texts).buffers()
+        return cls(
+            read_only(np.frombuffer(data or b"", np.uint8)),
+            np.frombuffer(offsets, np.int64),
+            np.concatenate(picks),
+            bounds,
+            np.array([slot for slot, _, _ in found], np.int64),
+            np.array([_form(column) for _, _, column in found], np.int64),
+        )
 
 
-def _follow(
-    values: pa.Array, bounds: NDArray[np.int64], segments: list[str]
-) -> Iterator[tuple[pa.Array, NDArray[np.int64]]]:
-    """The values at the end of a path, with each row's bounds among them. See `paths` for what matches."""
-    kind = values.type
-    if isinstance(kind, pa.DictionaryType):
-        words = values.dictionary
-        words = words.cast(pa.large_string()) if pa.types.is_string_view(words.type) else words
-        yield from _follow(words.take(values.indices), bounds, segments)
-    elif isinstance(kind, (pa.StructType, pa.MapType)) and segments:
-        for taken in range(1, len(segments) + 1):
-            name = ".".join(segments[:taken])
-            if isinstance(kind, pa.MapType):
-                member = pc.map_lookup(values, name, "last")
-                if member.null_count < len(member):
-                    yield from _follow(member, bounds, segments[taken:])
-            elif (position := kind.get_field_index(name)) >= 0:
-                member = pc.struct_field(values, [position]) if values.null_count else values.field(position)
-                yield from _follow(member, bounds, segments[taken:])
-    elif isinstance(kind, _LISTS) and not isinstance(kind, pa.MapType):
-        lengths = pc.list_value_length(values).fill_null(0).to_numpy()
-        elements, starts = values.flatten(), np.concatenate([[0], np.cumsum(lengths)])
-        if segments and is_index(segments[0]):
-            index = int(segments[0])
-            picked = elements.take(pa.array(starts[:-1] + index, mask=lengths <= index))
-            yield from _follow(picked, bounds, segments[1:])
-        else:
-            yield from _follow(elements, starts[bounds], segments)
-    elif not segments:
-        yield values, bounds
+def _form(column: Column) -> int:
+    kind = column.values.type
+    return (
+        _OBJECT
+        if column.holds_objects
+        else NUMERAL
+        if pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+        else TEXT
+    )
 
 
-def _as_text(values: pa.Array, path: str) -> pa.Array:
-    """Nulls come out empty."""
-    try:
-        if values.type not in (pa.large_binary(), pa.binary(), pa.binary_view()):
-            values = values.cast(pa.large_string())
-        values = values.cast(pa.large_binary())
-    except pa.ArrowException as error:
-        raise StreamfmError(f"the column {path!r} holds {values.type}, which cannot be a field") from error
-    return values.fill_null(b"") if values.null_count else values
+def check_names(names: Sequence[str], paths: Sequence[str | None]) -> None:
+    """An absent column is a missing value in every row, so a wrong header would go unnoticed."""
+    wanted = {path: _prefixes(path) for path in paths if path is not None}
+    absent = [path for path, prefixes in wanted.items() if prefixes.isdisjoint(names)]
+    unused = {name.strip().lower(): name for name in set(names).difference(*wanted.values())}
+    for path in absent:
+        if (name := unused.get(path.strip().lower())) is not None:
+            raise StreamfmError(f"the column {name!r} must be spelled {path!r}: letter case and spaces count")
+    if absent and len(absent) == len(wanted):
+        raise StreamfmError(f"none of the model's columns, such as {absent[0]!r}, is among {_some(names)}")
+    if absent:
+        log.warning("there is no column for %s: every row is missing that value", _some(absent))
+
+
+def _prefixes(path: str) -> set[str]:
+    segments = path.split(".")
+    return {".".join(segments[:taken]) for taken in range(1, len(segments) + 1)}
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(repr(name[:40]) for name in names[:8]) + (", …" if len(names) > 8 else "")
+
+
+@inline
+def _read_row(columns: Columns, found: Cells, row: int) -> tuple[int, int]:
+    """Returns a `Reason` as a number, and the count of cells."""
+    clear_cells(found)
+    count = size = 0
+    for column in range(len(columns.slots)):
+        for pick in range(columns.bounds[row, column], columns.bounds[row + 1, column]):
+            at = columns.picks[pick]
+            text = text_of(columns.data, columns.offsets[at], columns.offsets[at + 1])
+            if count == MAX_VALUES:
+                return Reason.TOO_MANY_VALUES.value, 0
+            if columns.forms[column] == _OBJECT and text.stop > text.start:
+                return Reason.NOT_A_VALUE.value, 0
+            count, size = count + 1, size + text.stop - text.start
+            put_cell(found, count, columns.slots[column], columns.forms[column], text)
+    return Reason.TOO_LARGE.value if size > MAX_RECORD_BYTES else Reason.NONE.value, count
 
 
 @kernel
 def read_table(columns: Columns, rules: Rules, found: Cells, batch: Batch, first: int) -> int:
     """Fill in the batch from event `first` on. Returns the event for which it has no room, or else their count."""
     for event in range(first, len(batch.reason)):
-        clear_cells(found)
-        count = 0
-        for slot in range(len(columns.forms)):
-            for value in range(columns.bounds[event, slot], columns.bounds[event + 1, slot]):
-                if count == MAX_VALUES:
-                    batch.reason[event] = Reason.TOO_MANY_VALUES.value
-                    break
-                count += 1
-                text = text_of(columns.data, columns.offsets[value], columns.offsets[value + 1])
-                put_cell(found, count, slot, columns.forms[slot], text)
-        if not has_room(rules, batch, event, count):
-            return event
+        if not batch.reason[event]:
+            batch.reason[event], count = _read_row(columns, found, event)
+            if not has_room(rules, batch, event, count):
+                return event
         assemble(rules, found, batch, event)
     return len(batch.reason)

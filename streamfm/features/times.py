@@ -8,7 +8,6 @@ from streamfm.compiled.jit import inline, outline
 from streamfm.compiled.text import (
     COLON,
     COMMA,
-    LOWER_CASE,
     MINUS,
     PLUS,
     POINT,
@@ -18,9 +17,10 @@ from streamfm.compiled.text import (
     byte,
     is_digit,
 )
-from streamfm.features.numerals import parse_number, trimmed
+from streamfm.features.numerals import lower_byte, parse_number, trimmed
 
 _TIME_MARK, _UTC_MARK = b"tz"
+_UTC_NAME = tuple(b"utc")
 _MONTH_STARTS = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 _DAYS_BEFORE_1970 = 719_162
 _HOURS_FROM_MONDAY_TO_1970 = 72
@@ -73,12 +73,15 @@ def _clock(text: Text, at: int) -> tuple[float, int]:
 @inline
 def _iso_seconds(text: Text) -> float:
     seconds, at = _days_since_1970(text) * 86_400, text.start + len("2000-01-01")
-    if byte(text, at) | LOWER_CASE == _TIME_MARK or byte(text, at) == SPACE:
+    if lower_byte(text, at) == _TIME_MARK or byte(text, at) == SPACE:
         clock, at = _clock(text, at + 1)
         seconds += clock
-        zone = byte(text, at)
-        if zone | LOWER_CASE == _UTC_MARK:
+        at += byte(text, at) == SPACE
+        zone = lower_byte(text, at)
+        if zone == _UTC_MARK:
             at += 1
+        elif (zone, lower_byte(text, at + 1), lower_byte(text, at + 2)) == _UTC_NAME:
+            at += len(_UTC_NAME)
         elif zone == PLUS or zone == MINUS:
             shift, at = _clock(text, at + 1)
             seconds += shift if zone == MINUS else -shift
@@ -87,7 +90,7 @@ def _iso_seconds(text: Text) -> float:
 
 @outline
 def parse_time(text: Text) -> tuple[bool, float]:
-    """Whether the text is a time, and its epoch seconds. Without a zone it is UTC; blank is NaN."""
+    """Whether the text is a time, and its epoch seconds. Without a zone it is UTC; blank or infinite is NaN."""
     is_number, seconds = parse_number(text)
     if not is_number:
         seconds = _iso_seconds(trimmed(text))
@@ -95,7 +98,9 @@ def parse_time(text: Text) -> tuple[bool, float]:
     for _ in range(3):  # milliseconds, microseconds, nanoseconds
         if abs(seconds) >= _LARGEST_SECONDS:
             seconds /= 1000
-    return not _LARGEST_SECONDS <= abs(seconds) < math.inf, seconds
+    if not math.isfinite(seconds):
+        return True, math.nan
+    return abs(seconds) < _LARGEST_SECONDS, seconds
 
 
 @inline

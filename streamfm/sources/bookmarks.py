@@ -49,38 +49,39 @@ def stamp_of(path: Path) -> str:
     return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
 
 
-def find_bookmark(path: Path, known: dict[str, Bookmark], read: Callable[[], Blocks]) -> tuple[str, Bookmark]:
-    """The file's origin, and the furthest known bookmark whose bytes it starts with."""
+def find_bookmark(path: Path, known: dict[str, Bookmark], read: Callable[[], Blocks]) -> tuple[str, str | None]:
+    """The file's origin, and that of the furthest known bookmark whose bytes it starts with, if any.
+
+    They differ if the file is new under this name. The other bookmark stays, as its own file may come again.
+    """
     name, stamp = str(path.resolve()), stamp_of(path)
     namesakes = [origin for origin, bookmark in known.items() if bookmark.path == name]
     for origin in namesakes:
         if known[origin].stamp == stamp:
-            return origin, known[origin]
-    matches = _matching(known, read) if known else []
+            return origin, origin
     best = max(
-        matches,
+        _matching(known, read) if known else [],
         key=lambda origin: (known[origin].offset, known[origin].lines, origin in namesakes),
         default=None,
     )
-    if best in namesakes:
-        return best, known[best]
-    origin = f"{_PREFIX}{name}#{len(namesakes) + 1}"
-    if best is None:
-        return origin, Bookmark(name)
-    return origin, msgspec.structs.replace(known[best], path=name, stamp="", unfinished=False)
+    return best if best in namesakes else f"{_PREFIX}{name}#{len(namesakes) + 1}", best
 
 
 def _matching(known: dict[str, Bookmark], read: Callable[[], Blocks]) -> list[str]:
     pending = sorted(known, key=lambda origin: -known[origin].offset)
     seen, matches = Bookmark(""), []
     for block in read():
-        while pending and (wanted := known[pending[-1]]).offset <= seen.offset + len(block):
+        before, seen = seen, seen.after(block, 0)
+        if before.offset < _HEAD_BYTES <= seen.offset:
+            pending = [
+                origin
+                for origin in pending
+                if known[origin].offset < _HEAD_BYTES or known[origin].head_checksum == seen.head_checksum
+            ]
+        while pending and (wanted := known[pending[-1]]).offset <= seen.offset:
             origin = pending.pop()
-            if seen.after(memoryview(block)[: wanted.offset - seen.offset], 0).checksum == wanted.checksum:
+            if crc32c(memoryview(block)[: wanted.offset - before.offset], before.checksum) == wanted.checksum:
                 matches.append(origin)
-        seen = seen.after(block, 0)
-        if seen.offset >= _HEAD_BYTES:
-            pending = [origin for origin in pending if known[origin].head_checksum == seen.head_checksum]
         if not pending:
             break
     return matches

@@ -2,8 +2,9 @@
 
 import glob
 import logging
+import os
 import sys
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import pyarrow as pa
 from streamfm.errors import StreamfmError
 from streamfm.sources.blocks import Blocks, file_blocks, pipe_blocks, recoded
 from streamfm.sources.bookmarks import Bookmark, bookmarks_in, find_bookmark, stamp_of
-from streamfm.sources.chunk import Chunk, Position, Positions, Source
+from streamfm.sources.chunk import Chunk, Positions, Source
 from streamfm.sources.formats import FileOptions
 from streamfm.sources.text import TextReader
 
@@ -23,7 +24,6 @@ log = logging.getLogger(__name__)
 STANDARD_INPUT = Path("-")
 
 _PARQUET_SUFFIXES = {".parquet", ".pq"}
-_PARQUET_ROWS = 8000
 
 
 class FileSource(Source):
@@ -56,7 +56,13 @@ class FileSource(Source):
 
     def _read_file(self, path: Path, known: dict[str, Bookmark]) -> Generator[Chunk | None, None, None]:
         before, stamp = self.status.bytes_read, stamp_of(path)
-        origin, bookmark = find_bookmark(path, known, partial(self._blocks, path))
+        origin, match = find_bookmark(path, known, partial(self._blocks, path))
+        bookmark = Bookmark("") if match is None else known[match]
+        if match != origin:
+            if match is not None and bookmark.unfinished:  # the line is now this file's to count or to finish
+                known[match] = msgspec.structs.replace(bookmark, unfinished=False)
+                yield _moving_to(match, known[match])
+            bookmark = msgspec.structs.replace(bookmark, path=str(path.resolve()), stamp="")
 
         def on_progress(offset: int) -> None:
             self.status.bytes_read = before + offset
@@ -67,14 +73,16 @@ class FileSource(Source):
             if bookmark.lines:
                 log.info("%s: the first %s lines have been learned already", path, f"{bookmark.lines:,}")
             if self._is_parquet(path):
-                bookmark = yield from _read_parquet(path, origin, bookmark, on_progress)
+                from streamfm.sources.parquet import read_parquet
+
+                bookmark = yield from read_parquet(path, origin, bookmark, on_progress)
             else:
                 blocks = recoded(file_blocks(path, on_progress), self._options.encoding)
                 reader = TextReader(str(path), origin, blocks, self._options, bookmark)
                 yield from reader.chunks()
                 bookmark = reader.bookmark
-            known[origin] = end = msgspec.structs.replace(bookmark, stamp=stamp)
-            yield Chunk(origin, "", np.zeros(0, np.int64), np.zeros(0, np.uint8), lambda _: end.position())
+            known[origin] = msgspec.structs.replace(bookmark, stamp=stamp)
+            yield _moving_to(origin, known[origin])
         on_progress(path.stat().st_size)
 
     def _blocks(self, path: Path) -> Blocks:
@@ -86,32 +94,8 @@ class FileSource(Source):
         )
 
 
-def _read_parquet(
-    path: Path, origin: str, start: Bookmark, on_progress: Callable[[int], None]
-) -> Generator[Chunk | None, None, Bookmark]:
-    import pyarrow.parquet
-
-    if not start.offset:
-        for block in file_blocks(path):
-            start = start.after(block, 0)
-
-    def position_after(first: int, count: int) -> Position:
-        return msgspec.structs.replace(start, lines=first + count, stamp="").position()
-
-    passed = 0
-    with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
-        for rows in file.iter_batches(_PARQUET_ROWS, use_threads=False):
-            table = pa.Table.from_batches([rows])[max(start.lines - passed, 0) :]
-            passed += len(rows)
-            on_progress(start.offset * passed // file.metadata.num_rows)
-            first, flaws = passed - len(table), np.zeros(len(table), np.uint8)
-            places = np.arange(first, passed) + 1
-            yield (
-                Chunk(origin, f"{path} row", places, flaws, partial(position_after, first), table=table)
-                if len(table)
-                else None
-            )
-    return msgspec.structs.replace(start, lines=passed)
+def _moving_to(origin: str, bookmark: Bookmark) -> Chunk:
+    return Chunk(origin, "", np.zeros(0, np.int64), np.zeros(0, np.uint8), lambda _: bookmark.position())
 
 
 def _is_pipe(path: Path) -> bool:
@@ -119,11 +103,14 @@ def _is_pipe(path: Path) -> bool:
 
 
 def _expand(pattern: str) -> list[Path]:
-    path = Path(pattern).expanduser()
-    matches = glob.glob(str(path), recursive=True)  # noqa: PTH207 (Path.glob takes no absolute pattern)
-    paths = [path] if path == STANDARD_INPUT or path.exists() else sorted(map(Path, matches))
-    if not paths:
-        raise StreamfmError(f"there is no file {pattern}")
+    path = Path(os.path.expanduser(pattern))  # noqa: PTH111 (Path's own raises for an unknown user)
+    if path == STANDARD_INPUT:
+        return [path]
     if path.is_dir():
         raise StreamfmError(f"{pattern} is a folder: name its files, as in '{path / '*.csv'}'")
-    return [path for path in paths if not path.is_dir()]
+    if path.exists():
+        return [path]
+    matches = glob.glob(str(path), recursive=True)  # noqa: PTH207 (Path.glob takes no absolute pattern)
+    if paths := sorted(match for match in map(Path, matches) if not match.is_dir()):
+        return paths
+    raise StreamfmError(f"there is no file {pattern}")

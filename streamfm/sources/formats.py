@@ -11,17 +11,21 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from streamfm.errors import StreamfmError
+from streamfm.errors import Reason, StreamfmError
 from streamfm.limits import MAX_RECORD_BYTES
 from streamfm.sources.framing import Framed, frame_json_lines, frame_rows
 
 FormatName = Literal["json", "csv", "parquet"]
 
 BYTE_ORDER_MARK = "\ufeff".encode()
+INDENTED_OBJECT = re.compile(rb'\s*\{\s*\n\s*"')
+MAX_COLUMNS = 4096
 
 _SEPARATORS = ",\t;|"
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _CSV_SUFFIXES = {".csv", ".tsv"}
+# A label, and then Vowpal Wabbit's first namespace, or libffm's and libsvm's index:value pairs.
+_PEER_LINE = re.compile(rb"[-+]?\d[\d.]*(( [^\s|,;]+){0,3} [^\s|,;]*\||([ \t]+(\d+:){1,2}[-+\d.eE]+)+ *[\r\n])")
 
 
 @dataclass(frozen=True)
@@ -34,8 +38,11 @@ class FileOptions:
     """Otherwise every record keeps its place: a repeated file, a row of empty cells, an unfinished last line."""
 
 
+@dataclass(frozen=True)
 class JsonLines:
-    header_bytes = header_lines = 0
+    header_bytes: int = 0
+    """Those of a byte order mark."""
+    header_lines: int = 0
 
     def frame(self, block: bytes, final: bool) -> Framed:
         return frame_json_lines(block, final)
@@ -66,6 +73,8 @@ class Delimited:
         """Every cell stays text. A flawed row comes out as empty cells."""
         from pyarrow import csv as arrow_csv
 
+        if framed.flaws.all():
+            return None
         _, starts, stops = framed.spans
         flawed, empty_row = framed.flaws != 0, b'""' + self.separator.encode() * (len(self.names) - 1)
         apart = flawed[1:] | flawed[:-1] | (starts[1:] - stops[:-1] > len(b"\r\n"))
@@ -74,7 +83,7 @@ class Delimited:
             empty_row if flawed[first] else memoryview(block)[starts[first] : stops[stop - 1]]
             for first, stop in zip(firsts, [*firsts[1:], len(starts)], strict=True)
         ]
-        text = b"\n".join([*runs, b""])
+        text = b"\n".join([b"", *runs, b""])  # after a blank line, or Arrow would drop a leading byte order mark
         return arrow_csv.read_csv(
             pa.py_buffer(text),
             arrow_csv.ReadOptions(column_names=self.names, use_threads=False, block_size=len(text) + 1),
@@ -98,10 +107,15 @@ def detect_format(name: str, head: bytes, final: bool, options: FileOptions) -> 
     named = options.format or ("json" if suffixes & _JSON_SUFFIXES else "csv" if suffixes & _CSV_SUFFIXES else None)
     if head.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in start[:2]:
         raise StreamfmError(f"{name} looks like UTF-16: pass --encoding utf-16")
-    if named != "csv" and re.match(rb"\[\s*\{|\{\s*\n\s*\"", start):
+    if named != "csv" and (re.match(rb"\[\s*\{", start) or INDENTED_OBJECT.match(start)):
         raise StreamfmError(f"{name} is a JSON array or indented JSON; streamfm reads one object on each line")
     if named == "json" or (named is None and start.startswith(b"{")):
-        return JsonLines()
+        return JsonLines(len(BYTE_ORDER_MARK) * head.startswith(BYTE_ORDER_MARK))
+    if named is None and options.separator is None and _PEER_LINE.match(start):
+        raise StreamfmError(
+            f"{name} looks like Vowpal Wabbit, libffm or libsvm text, which streamfm does not read; "
+            "if it is CSV, pass --format csv"
+        )
     return _delimited(name, head, final, options)
 
 
@@ -113,19 +127,24 @@ def _delimited(name: str, head: bytes, final: bool, options: FileOptions) -> Del
     rows = frame_rows(text, final, ord(separator), cells=0)
     if not len(rows.flaws):
         return None
+    if rows.flaws[0] == Reason.TOO_LARGE:
+        raise StreamfmError(f"cannot read the first row of {name}: {Reason.TOO_LARGE.explanation}")
     if rows.flaws[0]:
         raise StreamfmError(
-            f"{name} does not start with a row of UTF-8 text: if it is compressed, name it .gz or .zst; "
-            "if it is in another encoding, pass --encoding"
+            f"{name} does not start with a row of UTF-8 text with closed quotes: if it is in another encoding, pass "
+            "--encoding; if it is compressed or Parquet, it must be a file whose name ends in .gz, .zst or .parquet"
         )
     try:
         cells = next(csv.reader([rows.spans.record(0).decode()], delimiter=separator))
     except csv.Error as error:
         raise StreamfmError(f"cannot read the first row of {name}: {error}") from error
+    if len(cells) > MAX_COLUMNS:
+        raise StreamfmError(f"{name} has {len(cells):,} columns and the limit is {MAX_COLUMNS:,}")
     names = [(cell.strip() if options.header else "") or str(number) for number, cell in enumerate(cells, 1)]
     repeated, count = Counter(names).most_common(1)[0]
     if count > 1:
         raise StreamfmError(f"{name} has {count} columns named {repeated!r}; if it has no header, pass --no-header")
     header_end = int(rows.spans.stops[0]) if options.header else 0
     header_bytes = len(head) - len(text) + header_end
-    return Delimited(separator, names, header_bytes, text.count(b"\n", 0, header_end), not options.learning)
+    header_lines = max(len(text[:header_end].splitlines()) - 1, 0)
+    return Delimited(separator, names, header_bytes, header_lines, not options.learning)

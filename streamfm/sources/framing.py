@@ -26,6 +26,7 @@ from streamfm.sources.chunk import Spans
 _JSON = 0  # in place of a separator
 _UNFINISHED = -1
 _EXPECTED_RECORD_BYTES = 128
+_MAX_CELLS = 1 << 20
 
 
 class Framed(NamedTuple):
@@ -46,13 +47,14 @@ def frame_json_lines(block: bytes, final: bool) -> Framed:
 def frame_rows(block: bytes, final: bool, separator: int, cells: int, keep_empty: bool = False) -> Framed:
     """Rows of CSV. Those with another number of cells than `cells` are flawed, unless that is 0.
 
-    A row of nothing but separators counts as a blank line, unless `keep_empty` is set.
+    A row of nothing but separators counts as a blank line, unless `keep_empty` is set. The rows may end before the
+    block does, since even a flawed row of one byte takes up `cells` cells in a table.
     """
     data = np.frombuffer(block, np.uint8)
-    room = len(block) // _EXPECTED_RECORD_BYTES + 16
+    room, most = len(block) // _EXPECTED_RECORD_BYTES + 16, _MAX_CELLS // cells if cells else len(block) + 1
     while True:
-        starts, stops, lines = np.empty((3, room), np.int64)
-        flaws = np.empty(room, np.uint8)
+        starts, stops, lines = np.empty((3, min(room, most)), np.int64)
+        flaws = np.empty(len(starts), np.uint8)
         out = Spans(data, starts, stops)
         count, used, lines_used = _frame(out, lines, flaws, final, separator, cells, keep_empty)
         if count < room:
@@ -72,10 +74,17 @@ def _line_end(text: Text, at: int, other_break: int) -> int:
 
 
 @inline
-def _row_end(text: Text, start: int, separator: int) -> tuple[int, int, int, bool]:
+def _ends_cell(text: Text, at: int, separator: int) -> bool:
+    character = byte(text, at)
+    return at == text.stop or character == separator or character == NEWLINE or character == RETURN
+
+
+@inline
+def _row_end(text: Text, start: int, separator: int, expected_cells: int) -> tuple[int, int, int, bool]:
     """Where a row ends, its cells, the line breaks within it, and whether it is UTF-8.
 
     Quotes count as they do for Arrow: one opens only at the start of a cell, and two in a row stand for one.
+    But a row may span lines only if its quotes close where cells end, or two stray ones would swallow all between.
     """
     at, cells, breaks, valid, quoted = start, 1, 0, True, False
     stop = min(text.stop, start + MAX_RECORD_BYTES + 1)
@@ -91,12 +100,14 @@ def _row_end(text: Text, start: int, separator: int) -> tuple[int, int, int, boo
         if character == QUOTE:
             if quoted and byte(text, at + 1) == QUOTE:
                 length = 2
+            elif quoted and breaks and not _ends_cell(text, at + 1, separator):
+                return at, _UNFINISHED, breaks, valid
             else:
                 quoted = not quoted and (at == start or byte(text, at - 1) == separator)
         elif character == NEWLINE or character == RETURN:
-            if not quoted:
+            if not quoted or 0 < expected_cells < cells:
                 return at, cells, breaks, valid
-            breaks += byte(text, at - 1) != RETURN
+            breaks += character == RETURN or byte(text, at - 1) != RETURN
         elif character >= NOT_ASCII:
             length = utf8_length(text, at)
             valid &= length > 0
@@ -136,7 +147,7 @@ def _frame(
         if separator == _JSON:
             stop = _line_end(text, at, NEWLINE)
         else:
-            stop, found, breaks, valid = _row_end(text, at, separator)
+            stop, found, breaks, valid = _row_end(text, at, separator, cells)
             if stop == text.stop and not final:
                 break
             if found == _UNFINISHED or (cells and found != cells) or stop - at > MAX_RECORD_BYTES:
@@ -153,5 +164,5 @@ def _frame(
             lines[count], flaws[count] = line, flaw.value
             count += 1
         at = min(stop + 1 + (byte(text, stop) == RETURN and byte(text, stop + 1) == NEWLINE), text.stop)
-        line += 1 + breaks
+        line += breaks + (stop < text.stop)
     return count, at - text.start, line

@@ -1,5 +1,6 @@
 """Events that are already in memory: dicts, JSON bytes and frames."""
 
+import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
@@ -11,12 +12,16 @@ import pyarrow as pa
 
 from streamfm.errors import Reason, StreamfmError
 from streamfm.sources.chunk import Chunk, Spans
+from streamfm.sources.formats import INDENTED_OBJECT
 from streamfm.sources.framing import frame_json_lines
+from streamfm.sources.tables import rows_to_take
 
 # One dict or JSON text, several of them, JSON lines as one text, or a pandas, polars or pyarrow frame.
 Events = Any
 
 _BYTES = (bytes, bytearray, memoryview)
+_PLAIN_TYPES = frozenset({str, int, bool, type(None)})
+_NOT_FINITE = msgspec.Raw(b"NaN")  # msgspec would write null, which is not counted, and is a weight of 1
 
 
 def chunks_of(events: Events, size: int) -> Iterator[Chunk]:
@@ -40,9 +45,9 @@ def chunk_in_memory(flaws: Any, raw: Spans | None = None, table: pa.Table | None
 
 
 def _json_lines(text: bytes) -> Chunk:
+    if INDENTED_OBJECT.match(text):
+        return _encode([text])
     records = frame_json_lines(text, final=True)
-    if len(records.flaws) > 1 and text.lstrip()[1:].lstrip(b" \r").startswith(b"\n"):
-        return _encode([text])  # one indented object
     return chunk_in_memory(records.flaws, records.spans)
 
 
@@ -50,39 +55,52 @@ def _frame_chunks(frame: Any, size: int) -> Iterator[Chunk]:
     try:
         table = pa.table(frame)
     except (pa.ArrowException, OverflowError, ValueError) as error:
-        if not hasattr(frame, "notna"):
-            raise StreamfmError(f"cannot read this frame: {error}") from error
+        if not (hasattr(frame, "notna") and hasattr(frame, "columns") and frame.columns.is_unique):
+            raise StreamfmError(f"cannot read this {type(frame).__name__} as a frame: {error}") from error
         # A pandas column may mix types, as in [7, "a"], and an Arrow column may not.
-        return chunks_of(frame.astype(object).where(frame.notna(), None).to_dict("records"), size)
-    return chunk_in_memory(np.zeros(len(table), np.uint8), table=table).split(size)
+        singles = {name: str for name, kind in frame.dtypes.items() if kind == np.float32}
+        cells = frame.astype(singles).astype(dict.fromkeys(singles, float)).astype(object)
+        return chunks_of(cells.where(frame.notna(), None).to_dict("records"), size)
+    return chunk_in_memory(np.zeros(len(table), np.uint8), table=table).split(rows_to_take(table, size))
 
 
 def _plain(value: Any) -> Any:
-    """What JSON can hold of NumPy's values and of other mappings."""
+    """The value in a form that msgspec writes as the other formats hold it."""
     if isinstance(value, np.floating):
-        return float(str(value))  # float32's 0.1 is 0.1, not 0.10000000149
+        value = float(str(value))  # float32's 0.1 is 0.1, not 0.10000000149
+    if isinstance(value, float):
+        return value if math.isfinite(value) else _NOT_FINITE
+    if isinstance(value, Mapping):
+        if type(value) is dict and _PLAIN_TYPES.issuperset(map(type, value.values())):
+            return value
+        return {key: member if type(member) in _PLAIN_TYPES else _plain(member) for key, member in value.items()}
+    if isinstance(value, (list, tuple, set, frozenset, np.ndarray)):
+        return [element if type(element) in _PLAIN_TYPES else _plain(element) for element in value]
+    if isinstance(value, _BYTES):
+        return str(value, "utf-8")  # and not base64
     if isinstance(value, np.datetime64):
         return None if np.isnat(value) else str(value)
     if isinstance(value, np.generic):
         return value.item()
-    if isinstance(value, np.ndarray):
-        return list(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    if hasattr(value, "isoformat"):  # pandas' Timestamp, and its NaT, which does not equal itself
+    if hasattr(value, "isoformat"):  # also pandas' Timestamp, and its NaT, which does not equal itself
         return value.isoformat() if value == value else None
-    if value is getattr(sys.modules.get("pandas"), "NA", None):
-        return None
-    raise TypeError(type(value).__name__)
+    return None if value is getattr(sys.modules.get("pandas"), "NA", None) else value
 
 
-_ENCODER = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number")
+def _plain_key(key: Any) -> Any:
+    """msgspec asks about what it cannot write. After `_plain`, only NumPy's keys are worth saving."""
+    if not isinstance(key, np.generic):
+        raise TypeError(type(key).__name__)
+    return key.item()
+
+
+_ENCODER = msgspec.json.Encoder(enc_hook=_plain_key, decimal_format="number")
 
 
 def _as_json(event: Any) -> bytes:
     if isinstance(event, str):
         return event.encode(errors="surrogatepass")
-    return bytes(event) if isinstance(event, _BYTES) else _ENCODER.encode(event)
+    return bytes(event) if isinstance(event, _BYTES) else _ENCODER.encode(_plain(event))
 
 
 def _encode(events: list[Any]) -> Chunk:

@@ -38,8 +38,8 @@ class TextReader:
                 raise StreamfmError(f"{self._name} has no record in its first {len(head):,} bytes")
             yield None
         if form is not None:
-            if not self.bookmark.offset:
-                self.bookmark = self.bookmark.after(head[: form.header_bytes], form.header_lines)
+            if self.bookmark.offset < form.header_bytes:
+                self.bookmark = Bookmark(self.bookmark.path).after(head[: form.header_bytes], form.header_lines)
             self._blocks = _skipping(chain([head], self._blocks), self.bookmark.offset)
             yield from self._records(form)
 
@@ -49,8 +49,8 @@ class TextReader:
             if not block:
                 yield None
             rest += block
-            while len(rest) > MAX_RECORD_BYTES or block:
-                framed, block = form.frame(rest, final=False), b""
+            while block and rest:
+                framed = form.frame(rest, final=False)
                 if framed.used:
                     yield self._chunk(form, rest, framed)
                     rest = rest[framed.used :]
@@ -62,7 +62,9 @@ class TextReader:
 
     def _last_records(self, form: TextFormat, rest: bytes) -> _Chunks:
         last_line = rest[max(rest.rfind(b"\n"), rest.rfind(b"\r")) + 1 :] if rest[-1:] not in b"\r\n" else b""
-        framed = form.frame(rest, final=True)
+        while (framed := form.frame(rest, final=True)).used < len(rest):
+            yield self._chunk(form, rest, framed)
+            rest = rest[framed.used :]
         # The file's writer may be halfway through a line. If so, leave that for the next run.
         unfinished = bool(
             self._origin
@@ -91,7 +93,6 @@ class TextReader:
             passed = memoryview(block)[: framed.spans.starts[records]]
             return start.after(passed, int(framed.lines[records])).position()
 
-        table = form.table(block, framed) if count else None
         places = framed.lines + start.lines + 1
         return Chunk(
             self._origin or "",
@@ -100,7 +101,7 @@ class TextReader:
             framed.flaws,
             position_after,
             framed.spans,
-            table,
+            form.table(block, framed),
         )
 
     def _skip_long_line(self, form: TextFormat, rest: bytes) -> Generator[Chunk | None, None, bytes]:
@@ -117,7 +118,7 @@ class TextReader:
             rest = block
         end = found.start() if found else 0
         self.bookmark = self.bookmark.after(rest[:end], 0)
-        yield self._chunk(JsonLines(), b"", stand_in._replace(used=0, lines_used=0, lines=np.zeros(1, np.int64)))
+        yield self._chunk(form, b"", stand_in._replace(used=0, lines_used=0, lines=np.zeros(1, np.int64)))
         return rest[end:]
 
 
