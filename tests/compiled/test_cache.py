@@ -1,0 +1,69 @@
+"""Each test runs kernels of its own in a copy of the package."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from streamfm.compiled import jit
+
+MODULES = {
+    "deepest": "STEP = 1\n",
+    "helper": """
+from streamfm.compiled.jit import inline
+from streamfm.deepest import STEP
+
+@inline
+def following(number):
+    return number + STEP
+""",
+    "entry": """
+from streamfm.compiled.jit import kernel
+from streamfm.helper import following
+
+@kernel
+def run(number):
+    return following(number)
+""",
+}
+PROGRAM = "from streamfm.entry import run; print(run(10), 'cached' if run.stats.cache_hits else 'compiled')"
+
+
+@pytest.fixture
+def package(tmp_path):
+    folder = tmp_path / "streamfm"
+    (folder / "compiled").mkdir(parents=True)
+    shutil.copy(jit.__file__, folder / "compiled")
+    for name, source in {"__init__": "", **MODULES}.items():
+        (folder / f"{name}.py").write_text(source)
+    return folder
+
+
+def outcome(package, cache):
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(cache)}
+    command = [sys.executable, "-B", "-c", PROGRAM]
+    return subprocess.check_output(command, cwd=package.parent, env=environment, text=True).strip()
+
+
+def test_a_change_in_a_helpers_file_recompiles_the_kernel(package, tmp_path):
+    assert outcome(package, tmp_path / "cache") == "11 compiled"
+    assert outcome(package, tmp_path / "cache") == "11 cached"
+    (package / "deepest.py").write_text("STEP = 2\n")
+    assert outcome(package, tmp_path / "cache") == "12 compiled"
+
+
+def test_kernels_run_where_the_cache_cannot_be_written(package, tmp_path):
+    (tmp_path / "file").touch()  # a folder's mode would not stop root
+    assert outcome(package, tmp_path / "file" / "cache") == "11 compiled"
+    assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_kernel_modules_import_only_in_the_form_that_the_cache_follows():
+    sources = {path: path.read_text() for path in Path(jit.__file__).parents[1].rglob("*.py")}
+    with_kernels = {path: text for path, text in sources.items() if "from streamfm.compiled.jit import" in text}
+    unfollowed = ("import streamfm", "from streamfm import", "from .")
+    assert len(with_kernels) > 10
+    assert [path for path, text in with_kernels.items() if any(f"\n{line}" in text for line in unfollowed)] == []
