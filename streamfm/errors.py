@@ -30,6 +30,7 @@ class Reason(IntEnum):
     BAD_TIME = 12
     NOT_A_NUMBER = 13
     NOT_A_VALUE = 14
+    SKIPPED = 15
 
     @property
     def label(self) -> str:
@@ -55,6 +56,7 @@ _EXPLANATIONS = {
     Reason.BAD_TIME: "a time in it is neither ISO 8601 nor an epoch count",
     Reason.NOT_A_NUMBER: "a number or value field holds something else, such as a word or a decimal comma",
     Reason.NOT_A_VALUE: "a field holds an object, or something that JSON cannot",
+    Reason.SKIPPED: "its time is in a range that a rewind skips",
 }
 
 

@@ -17,6 +17,7 @@ from streamfm.features.sampling import SAMPLE_RECORDS
 from streamfm.features.schema import Field, Schema
 from streamfm.learning.learner import Learner
 from streamfm.learning.state import State
+from streamfm.monitoring.rejects import Trial
 from streamfm.settings import Settings
 from streamfm.sources.chunk import Chunk, Source
 from streamfm.sources.objects import chunks_of
@@ -29,28 +30,35 @@ _SAMPLE_BYTES = 32 << 20
 # A live stream is sampled until it pauses with this many records in hand, or for this long after its first.
 _ENOUGH_RECORDS = 1000
 _SAMPLE_SECONDS = 3
+# A resumed run that finds fewer new records than this just counts the bad ones.
+_FEW_RECORDS = 100
 
 
 def train(
     source: Source, learner: Learner, stop: threading.Event, on_progress: Callable[[], None] = lambda: None
 ) -> None:
     """Learn until the source ends or `stop` is set. Closes the learner, with a last checkpoint, and the source."""
-    positions = dict(learner.state.positions) if learner.state else {}
+    is_new = learner.state is None
+    # Stopping a stream that has been learning would only stop it again at each restart.
+    trial = Trial(is_needed=is_new or source.status.bytes_total is not None)
     try:
-        with learner, closing(source.read(positions)) as reading:
+        with closing(source.read(learner.positions)) as reading:
             chunks = _until(stop, reading)
-            if learner.state is None:
+            if is_new:
                 chunks = _start(learner, chunks, source, on_progress)
             with closing(in_background(_featurized(chunks, learner))) as deliveries:
                 for delivery in deliveries:
                     if delivery:
                         learner.absorb(*delivery)
-                    if not _is_empty(delivery and delivery[0]) and learner.checkpoint_if_due():
+                        trial.note(*delivery)
+                    if not (trial.is_failing or _is_empty(delivery and delivery[0])) and learner.checkpoint_if_due():
                         _commit(source, learner)
                     on_progress()
+        trial.finish(least_records=1 if is_new else _FEW_RECORDS)
     finally:
-        _commit(source, learner)
-        source.close()
+        with closing(source):
+            learner.close(save=not trial.is_failing)
+            _commit(source, learner)
 
 
 def load_kernels() -> None:
@@ -79,7 +87,7 @@ def _until(stop: threading.Event, chunks: Chunks) -> Chunks:
 
 
 def _start(learner: Learner, chunks: Chunks, source: Source, on_progress: Callable[[], None]) -> Chunks:
-    """Choose the fields from the first chunks. Returns all chunks again, or none if there is no record."""
+    """Choose the fields from the first chunks. Returns all chunks again."""
     sample, records, size, deadline = deque[Chunk](), 0, 0, None
     for chunk in chunks:
         on_progress()
@@ -92,8 +100,6 @@ def _start(learner: Learner, chunks: Chunks, source: Source, on_progress: Callab
             deadline = deadline or time.monotonic() + _SAMPLE_SECONDS
             if (chunk is None and records >= _ENOUGH_RECORDS) or time.monotonic() > deadline:
                 break
-    if not records:
-        return iter(())
     learner.start(sample, complete=True)
 
     def again() -> Chunks:

@@ -11,6 +11,7 @@ from pydantic import (
     ByteSize,
     ConfigDict,
     Field,
+    PlainSerializer,
     SecretStr,
     ValidationError,
     field_validator,
@@ -61,7 +62,7 @@ def _fields(given: Any) -> Any:
     return given
 
 
-Duration = Annotated[float, BeforeValidator(_seconds)]
+Duration = Annotated[float, BeforeValidator(_seconds), PlainSerializer(lambda seconds: f"{seconds:f}s")]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Rate = Annotated[float, Field(ge=0, le=100)]
 Port = Annotated[int, Field(ge=0, le=65_535)]
@@ -113,6 +114,13 @@ class Settings(BaseModel):
     no_store: bool = False
     checkpoint_every: Annotated[Interval, BeforeValidator(_interval)] = Interval(seconds=60)
     keep: Annotated[int, Field(ge=2)] = 3
+    keep_for: Duration = 7 * 86_400.0
+    max_store_size: ByteSize | None = None
+    carry_from: Path | None = None
+
+    # Rejected records
+    dead_letters: Path | None = None
+    dead_letters_size: ByteSize = ByteSize(64 << 20)
 
     # HTTP
     host: str = "127.0.0.1"
@@ -138,7 +146,7 @@ class Settings(BaseModel):
             raise ValueError("is not a text encoding that Python knows") from None
         return given
 
-    @field_validator("store", mode="before")
+    @field_validator("store", "carry_from", mode="before")
     @classmethod
     def _folder(cls, given: Any) -> Any:
         if "://" in str(given):

@@ -8,6 +8,11 @@ from tests.events import ad_lines
 pytest_plugins = ["tests.broker.fixtures"]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=4, help="how often each kill test kills the learner")
+    parser.addoption("--events", type=int, default=3_000_000, help="how many events each memory test learns")
+
+
 @pytest.fixture(scope="session")
 def datasets():
     folder = os.environ.get("STREAMFM_DATASETS")

@@ -1,7 +1,9 @@
 """Made-up events."""
 
 import numpy as np
+import pyarrow.compute as pc
 
+import streamfm
 from streamfm.features.featurizer import Featurizer
 from streamfm.simulation import Traffic
 from streamfm.sources.objects import chunks_of
@@ -54,3 +56,14 @@ def same_bits(left, right):
 
 def log_loss(labels, predicted):
     return float(-np.log(np.where(labels, predicted, 1 - predicted)).mean())
+
+
+def flipped(table):
+    return table.set_column(0, "click", pc.subtract(1, table["click"]))
+
+
+def stored_model(store):
+    """The learner's state in a store's last checkpoint."""
+    learner = streamfm.Learner(store=store)
+    learner.close(save=False)
+    return learner.state.model

@@ -71,6 +71,9 @@ def train(
     ] = None,
     config: Config = None,
     store: Annotated[Text, _option("DIR", "Where to keep snapshots. One that has a checkpoint is resumed.")] = None,
+    carry_from: Annotated[
+        Text, _option("STORE", "Start a new store from this one's rows and positions.", "--from")
+    ] = None,
     no_store: Annotated[Switch, _switch("--no-store", "Only evaluate a Kafka stream.")] = None,
     model: Annotated[Text, _option("lr|poly2|fm|ffm", "Default: ffm.")] = None,
     k: Annotated[Text, _option("N", "Factors for each feature. Default: 4 for FFM, 16 for FM.", "--k")] = None,
@@ -92,6 +95,7 @@ def train(
     start: Start = None,
     until_end: UntilEnd = None,
     accept_gap: AcceptGap = None,
+    dead_letters: Annotated[Text, _option("FILE", "Where to keep rejected records. The log names the default.")] = None,
     metrics_port: Annotated[Text, _option("N", "Serve /metrics here. Default: 8401 for an endless Kafka run.")] = None,
     host: Host = None,
     no_token: NoToken = None,
@@ -165,3 +169,70 @@ def replay(
     from streamfm.cli.replay import run_replay
 
     run_replay(settings, file, topic, partitions, rate, events)
+
+
+snapshots = typer.Typer(help="Look at and steer a store's snapshots.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(snapshots, name="snapshots")
+
+SnapshotArgument = Annotated[str, typer.Argument(metavar="SNAPSHOT", help="A name, or just its number.")]
+OptionalSnapshot = Annotated[Text, typer.Argument(metavar="[SNAPSHOT]", help="A name, or just its number.")]
+
+
+@snapshots.command("list")
+def list_snapshots(store: StoreArgument, json: Annotated[bool, _switch("--json", "Print JSON.")] = False) -> None:
+    """Show each snapshot, and why it is held if it is."""
+    from streamfm.cli.snapshots import run_list
+
+    run_list(store, json)
+
+
+@snapshots.command()
+def verify(store: StoreArgument, snapshot: OptionalSnapshot = None) -> None:
+    """Check every file of one snapshot, or of all, against its checksum."""
+    from streamfm.cli.snapshots import run_verify
+
+    run_verify(store, snapshot)
+
+
+@snapshots.command()
+def pin(store: StoreArgument, snapshot: SnapshotArgument) -> None:
+    """Keep a snapshot from being deleted."""
+    from streamfm.cli.snapshots import run_pin
+
+    run_pin(store, snapshot, True)
+
+
+@snapshots.command()
+def unpin(store: StoreArgument, snapshot: SnapshotArgument) -> None:
+    """Let retention delete a snapshot again."""
+    from streamfm.cli.snapshots import run_pin
+
+    run_pin(store, snapshot, False)
+
+
+@snapshots.command()
+def accept(store: StoreArgument, snapshot: OptionalSnapshot = None) -> None:
+    """Publish a held snapshot, by default the newest, and end the hold."""
+    from streamfm.cli.snapshots import run_accept
+
+    run_accept(store, snapshot)
+
+
+@snapshots.command()
+def rewind(
+    context: typer.Context,
+    store: StoreArgument,
+    snapshot: OptionalSnapshot = None,
+    skip: Annotated[Texts, _option("FROM..TO", "Leave out events between these times. May be repeated.")] = None,
+    time: Annotated[Text, _option("FIELD", "Each event's time, if the store does not know it yet.")] = None,
+    sources: Annotated[Texts, _option("SOURCE", "Where the events are now, if they have moved.", "--source")] = None,
+    config: Config = None,
+    encoding: Encoding = None,
+    kafka: Kafka = None,
+    accept_gap: Annotated[Switch, _switch("--accept-gap", "Rewind although some events cannot be read again.")] = None,
+) -> None:
+    """Go back to a checkpoint, by default the one that scorers use. The next `train` replays from there."""
+    settings = _settings(context, "snapshot", "skip")
+    from streamfm.cli.snapshots import run_rewind
+
+    run_rewind(settings, snapshot, skip or [])

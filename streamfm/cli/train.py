@@ -38,10 +38,11 @@ def run_training(settings: Settings, as_json: bool) -> None:
         progress = stack.enter_context(closing(Progress(source.status, learner.summary)))
         startup, started = time.time() - psutil.Process().create_time(), time.monotonic()
         train(source, learner, stop, progress.update)
-        learning = time.monotonic() - started - learner.saving_seconds
+        saving = learner.checkpoints.seconds_spent if learner.checkpoints else 0
+        learning = time.monotonic() - started - saving
 
     summary = learner.summary()
-    if not summary["events"] and not from_kafka and not stop.is_set():
+    if not summary["events"] and not (from_kafka or stop.is_set() or learner.state):
         raise StreamfmError(f"there are no events in {', '.join(settings.sources)}")
     log.info("%s%s", "stopped: " if stop.is_set() else "", describe(summary))
     if summary["rejected"]:
@@ -51,10 +52,12 @@ def run_training(settings: Settings, as_json: bool) -> None:
         )
     if settings.store is None:
         log.info("this only evaluated the model and kept nothing; --store DIR keeps it")
+    elif summary["held"]:
+        log.warning("scorers do not get snapshot %s: %s", summary["snapshot"], summary["held"])
     elif summary["snapshot"]:
         log.info("snapshot %s is in %s", summary["snapshot"], settings.store)
     if as_json:
-        seconds = {"startup": startup, "learning": learning, "saving": learner.saving_seconds}
+        seconds = {"startup": startup, "learning": learning, "saving": saving}
         print(json.dumps(summary | {"stopped": stop.is_set(), "seconds": seconds}))
 
 

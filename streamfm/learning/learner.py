@@ -1,7 +1,6 @@
 """The learner that the Python API and `streamfm train` share."""
 
 import logging
-import time
 from collections.abc import Sequence
 from itertools import chain, islice
 from typing import Any, Self
@@ -14,19 +13,21 @@ from streamfm.features.batch import BATCH_EVENTS, Batch
 from streamfm.features.featurizer import Featurizer
 from streamfm.features.inference import choose_schema
 from streamfm.features.sampling import SAMPLE_RECORDS, Sample
+from streamfm.learning.carrying import carried_schema, carry_rows
+from streamfm.learning.checkpoints import Checkpoints
 from streamfm.learning.resuming import inheriting, refuse_changes
 from streamfm.learning.state import State
 from streamfm.models.model import check_budget, probabilities
 from streamfm.models.weights import Floats
+from streamfm.monitoring.dead_letters import DeadLetters, dead_letter_path
 from streamfm.monitoring.rejects import RejectLog
 from streamfm.serving.scorer import score_chunks
 from streamfm.settings import Settings
 from streamfm.snapshots.manifest import Manifest
 from streamfm.snapshots.restore import newest_whole
-from streamfm.snapshots.retention import apply_retention
 from streamfm.snapshots.store import Store
 from streamfm.sources.bookmarks import bookmarks_in
-from streamfm.sources.chunk import Chunk
+from streamfm.sources.chunk import Chunk, Position
 from streamfm.sources.objects import Events, chunks_of
 
 log = logging.getLogger(__name__)
@@ -43,31 +44,35 @@ class Learner:
         self.settings = settings or Settings.of(keywords)
         self.state: State | None = None
         """None until the fields are known."""
-        self.snapshot: Manifest | None = None
-        """The last checkpoint written or resumed."""
-        self.saving_seconds = 0.0
-        self._store = None if self.settings.store is None else Store(self.settings.store)
+        self.checkpoints = None if self.settings.store is None else Checkpoints(Store(self.settings.store))
+        self._carried: tuple[Store, Manifest] | None = None
         self._featurizers: dict[bool, Featurizer] = {}
-        self._rejects = RejectLog()
-        self._unsaved, self._closed = False, False
-        check_budget(self.settings.memory)
-        if self._store:
-            self._store.lock()
-            try:
-                newest_whole(self._store, self._resume)
-            except BaseException:
-                self._store.unlock()
-                raise
-        self._saved_at, self._saved_events = time.monotonic(), self.state.events if self.state else 0
+        letters = dead_letter_path(self.settings)
+        self._rejects = RejectLog(DeadLetters(letters, self.settings.dead_letters_size) if letters else None)
+        self._closed = False
+        if "memory" in self.settings.model_fields_set:
+            check_budget(self.settings.memory)
+        try:
+            if self.checkpoints:
+                self.checkpoints.store.lock()
+                self.state = self.checkpoints.resume(self._load)
+            if self.state is None and self.settings.carry_from:
+                self._choose_rows_to_carry(Store(self.settings.carry_from))
+        except BaseException:
+            self.close(save=False)
+            raise
+
+    @property
+    def snapshot(self) -> Manifest | None:
+        """The last checkpoint written or resumed."""
+        return self.checkpoints.latest if self.checkpoints else None
 
     def learn(self, events: Events) -> NDArray[np.float64]:
         """Returns each event's probability from before its update, or NaN if it was rejected."""
         chunks = chunks_of(events, BATCH_EVENTS)
         if self.state is None:
             sample = list(islice(chunks, SAMPLE_RECORDS // BATCH_EVENTS))
-            if not sample:
-                return np.zeros(0)
-            self.start(sample, complete=sample[0].table is not None)
+            self.start(sample, complete=any(chunk.table is not None for chunk in sample))
             chunks = chain(sample, chunks)
         logits = [np.zeros(0, np.float32)]
         for chunk in chunks:
@@ -99,30 +104,25 @@ class Learner:
             "calibration": state and state.quality.calibration,
             "rows": state.model.table.rows if state else 0,
             "evictions": state.model.table.evictions if state else 0,
+            "held": state and state.gate.hold and state.gate.hold.reason,
             "snapshot": self.snapshot and self.snapshot.name,
         }
 
     def checkpoint(self) -> str:
         """Write a snapshot now. Returns its name."""
-        if self._store is None or self.state is None or self._closed:
+        if self.checkpoints is None or self.state is None or self._closed:
             raise StreamfmError("a checkpoint needs an open learner that has a store and has learned something")
-        started = time.monotonic()
-        self.snapshot = self.state.save(self.settings, self._store)
-        apply_retention(self._store, self.settings.keep)
-        self._unsaved, self._saved_at, self._saved_events = False, time.monotonic(), self.state.events
-        self.saving_seconds += self._saved_at - started
-        log.debug("wrote snapshot %s", self.snapshot.name)
-        return self.snapshot.name
+        return self.checkpoints.write(self.state, self.settings).name
 
     def close(self, save: bool = True) -> None:
         """Checkpoint what is unsaved, and leave the store to other learners."""
-        try:
-            if save and self._store and self._unsaved and not self._closed:
-                self.checkpoint()
-        finally:
-            self._closed = True
-            if self._store:
-                self._store.unlock()
+        if self.checkpoints and not self._closed:
+            try:
+                if save and self.checkpoints.unsaved:
+                    self.checkpoint()
+            finally:
+                self._closed = True
+                self.checkpoints.store.unlock()
 
     def __enter__(self) -> Self:
         return self
@@ -132,16 +132,28 @@ class Learner:
 
     # The steps of `learn`, which the pipeline spreads over two threads.
 
-    def start(self, sample: Sequence[Chunk], complete: bool) -> None:
-        """Fix the fields and make the model."""
-        schema = choose_schema(self.settings, Sample.of(sample), complete)
-        self.state = State.new(self.settings, schema)
-        log.info(
-            "learning %s from %d fields: %s",
-            self.settings.model.upper(),
-            len(schema.fields),
-            schema.describe(),
-        )
+    @property
+    def positions(self) -> dict[str, Position]:
+        if self.state:
+            return dict(self.state.positions)
+        return dict(self._carried[1].checkpoint.positions) if self._carried else {}
+
+    def start(self, chunks: Sequence[Chunk], complete: bool) -> None:
+        """Fix the fields and make the model, unless there is nothing to go by."""
+        sample = Sample.of(chunks)
+        if self._carried:
+            store, manifest = self._carried
+            state = State.new(self.settings, carried_schema(self.settings, sample, complete, manifest.schema))
+            carry_rows(store, manifest, state.schema, state.model)
+            state.positions, state.skipped_times = self.positions, manifest.checkpoint.skipped_times
+            log.info("carried %s rows over from snapshot %s", f"{state.model.table.rows:,}", manifest.name)
+            self._changed()
+        elif any(chunks):
+            state = State.new(self.settings, choose_schema(self.settings, sample, complete))
+        else:
+            return
+        self.state, fields = state, state.schema.fields
+        log.info("learning %s from %d fields: %s", self.settings.model.upper(), len(fields), state.schema.describe())
 
     def featurizer(self, scoring: bool = False) -> Featurizer:
         assert self.state is not None
@@ -153,32 +165,38 @@ class Learner:
     def absorb(self, chunk: Chunk, batch: Batch) -> Floats:
         """Learn a chunk's batch and move past the chunk, as one step."""
         assert self.state is not None
-        if self._closed and self._store:
+        if self._closed:
             raise StreamfmError("this learner is closed")
-        logits = self.state.learn(batch)
-        self._rejects.note(chunk, batch)
-        self._unsaved |= bool(len(chunk))
         position = chunk.position_after(len(chunk))
-        if position is not None and position != self.state.positions.get(chunk.origin):
-            self.state.positions[chunk.origin], self._unsaved = position, True
+        try:
+            logits = self.state.learn(batch)
+            if len(chunk) or position not in (None, self.state.positions.get(chunk.origin)):
+                self._changed()
+            if position is not None:
+                self.state.positions = self.state.positions | {chunk.origin: position}
+        except Exception:
+            self.close(save=False)  # the weights and the positions may now disagree
+            raise
+        self._rejects.note(chunk, batch)
         return logits
 
     def checkpoint_if_due(self) -> bool:
-        if self._store is None or self.state is None or not self._unsaved:
-            return False
-        records, seconds = self.settings.checkpoint_every
-        if records:
-            due = self.state.events // records > self._saved_events // records
-        else:
-            due = time.monotonic() - self._saved_at >= (seconds or 0)
-        if due:
-            self.checkpoint()
-        return due
+        return bool(self.checkpoints and self.state and self.checkpoints.write_if_due(self.state, self.settings))
 
-    def _resume(self, manifest: Manifest) -> None:
-        assert self._store is not None
+    def _changed(self) -> None:
+        if self.checkpoints:
+            self.checkpoints.unsaved = True
+
+    def _load(self, manifest: Manifest) -> State:
+        assert self.checkpoints is not None
         refuse_changes(self.settings, manifest)
         settings = inheriting(self.settings, manifest)
-        self.state = State.load(settings, self._store, manifest)
-        self.settings, self.snapshot = settings, manifest
-        log.info("resuming snapshot %s, which has learned %s events", manifest.name, f"{manifest.learned:,}")
+        state = State.load(settings, self.checkpoints.store, manifest)
+        self.settings = settings
+        return state
+
+    def _choose_rows_to_carry(self, store: Store) -> None:
+        manifest = newest_whole(store, store.verified, published=True)
+        if manifest is None:
+            raise StreamfmError(f"there is no published snapshot in {store} to start from")
+        self.settings, self._carried = inheriting(self.settings, manifest), (store, manifest)

@@ -46,11 +46,14 @@ class LearnerMetrics(Collector):
                 "When the last checkpoint was written.",
                 snapshot.created,
             )
-        yield CounterMetricFamily(
-            "streamfm_checkpoint_write_seconds",
-            "Time spent writing checkpoints.",
-            self._learner.saving_seconds,
-        )
+        if checkpoints := self._learner.checkpoints:
+            yield CounterMetricFamily(
+                "streamfm_checkpoint_write_seconds", "Time spent writing.", checkpoints.seconds_spent
+            )
+            yield CounterMetricFamily("streamfm_checkpoint_failures", "Writes that failed.", checkpoints.failures)
+        yield GaugeMetricFamily("streamfm_gate_holding", "Whether snapshots are held back.", bool(summary["held"]))
+        held = state.gate.held_snapshots if state else 0
+        yield CounterMetricFamily("streamfm_gate_held_snapshots", "Snapshots that this process held back.", held)
 
         yield GaugeMetricFamily("streamfm_source_connected", "Whether the source answers.", self._source.connected)
         lag = GaugeMetricFamily("streamfm_source_lag_offsets", "Offsets not yet read.", labels=["topic", "partition"])

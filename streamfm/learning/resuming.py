@@ -11,7 +11,19 @@ from streamfm.settings import Settings
 from streamfm.snapshots.manifest import Manifest
 
 _RATES = {"bias_rate", "linear_rate", "cross_rate", "gain_rate", "l2"}
-_INHERITED = {*_RATES, "memory", "seed", "ignore", "label", "weight", "time"}
+_INHERITED = {
+    *_RATES,
+    "memory",
+    "seed",
+    "fields",
+    "ignore",
+    "label",
+    "weight",
+    "time",
+    "keep",
+    "keep_for",
+    "max_store_size",
+}
 
 
 def shape_of(settings: Settings, schema: Schema) -> Shape:
@@ -26,13 +38,17 @@ def rates_of(settings: Settings, shape: Shape) -> Rates:
 
 
 def inheritable(settings: Settings) -> dict[str, Any]:
-    return settings.model_dump(include=_INHERITED)
+    return settings.model_dump(mode="json", include={*_INHERITED, "sources"})
 
 
 def inheriting(settings: Settings, manifest: Manifest) -> Settings:
     """The settings, with the checkpoint's in place of those that were left to their defaults."""
-    stored = Settings.of(manifest.checkpoint.settings)
-    return settings.model_copy(update={name: getattr(stored, name) for name in _INHERITED - settings.model_fields_set})
+    shape = manifest.shape
+    stored = Settings.of(manifest.checkpoint.settings | {"model": shape.model})
+    inherited = {name: getattr(stored, name) for name in {*_INHERITED, "model"}}
+    if settings.model == shape.model or "model" not in settings.model_fields_set:
+        inherited |= {"k": shape.k or None, "pair_bits": shape.pair_bits or None}
+    return settings.model_copy(update={name: inherited[name] for name in inherited.keys() - settings.model_fields_set})
 
 
 def refuse_changes(settings: Settings, manifest: Manifest) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from streamfm.errors import Reason
 from streamfm.features.batch import Batch
 from streamfm.features.schema import Schema
+from streamfm.learning.gate import Gate
 from streamfm.learning.resuming import inheritable, rates_of, shape_of
 from streamfm.models.model import Model, rows_within
 from streamfm.models.shape import Rates
@@ -17,7 +18,7 @@ from streamfm.models.weights import ACCUMULATOR, VALUE, Floats
 from streamfm.monitoring.quality import Quality
 from streamfm.settings import Settings
 from streamfm.snapshots.manifest import Checkpoint, Manifest
-from streamfm.snapshots.restore import learning_model
+from streamfm.snapshots.restore import checkpoint_pieces
 from streamfm.snapshots.store import Store
 from streamfm.sources.chunk import Position
 
@@ -28,7 +29,9 @@ class State:
     model: Model
     rates: Rates
     quality: Quality = field(default_factory=Quality)
+    gate: Gate = field(default_factory=Gate)
     positions: dict[str, Position] = field(default_factory=dict)
+    skipped_times: list[tuple[float, float]] = field(default_factory=list)
     learned: int = 0
     rejected: Counter[str] = field(default_factory=Counter)
     non_finite: int = 0
@@ -41,13 +44,21 @@ class State:
 
     @classmethod
     def load(cls, settings: Settings, store: Store, manifest: Manifest) -> "State":
-        saved = manifest.checkpoint
+        shape, saved = manifest.shape, manifest.checkpoint
+        model = Model(shape, rows_within(shape, settings.memory), learning=True, seed=settings.seed)
+        for piece in checkpoint_pieces(store, manifest, model.table.capacity):
+            model.load(*piece)
+        model.table.counters["hand"] = saved.hand
+        model.table.counters["evictions"] = saved.evictions + manifest.rows - model.table.rows
+        counters = store.read(saved.counters)
         return cls(
             msgspec.structs.replace(manifest.schema, weight=settings.weight, time=settings.time),
-            learning_model(store, manifest, rows_within(manifest.shape, settings.memory), settings.seed),
-            rates_of(settings, manifest.shape),
-            Quality(store.read(saved.counters)),
+            model,
+            rates_of(settings, shape),
+            Quality(counters),
+            Gate(counters, manifest),
             dict(saved.positions),
+            saved.skipped_times,
             manifest.learned,
             Counter(saved.rejected),
             saved.non_finite,
@@ -58,34 +69,48 @@ class State:
         return self.learned + self.rejected.total()
 
     def learn(self, batch: Batch) -> Floats:
+        for start, end in self.skipped_times:
+            batch.reason[(batch.time >= start) & (batch.time < end) & (batch.reason == 0)] = Reason.SKIPPED
         logits = self.model.learn(batch, self.rates)
-        self.quality.add(batch, logits)
         learned, *rejected = np.bincount(batch.reason, minlength=1).tolist()
+        self.quality.add(batch, logits)
+        self.gate.observe(batch, logits, learned)
         self.learned += learned
         if rejected:  # replaced whole, because other threads read it
-            self.rejected = self.rejected + Counter({Reason(n).label: count for n, count in enumerate(rejected, 1)})
+            self.rejected = self.rejected + Counter(
+                {Reason(n).label: count for n, count in enumerate(rejected, 1) if count}
+            )
         self.non_finite += int(batch.non_finite.sum())
         return logits
 
     def save(self, settings: Settings, store: Store) -> Manifest:
-        name, counters = store.next_name(), self.model.table.counters[0]
-        weights, accumulators = (
-            [store.write(name, f"{title}-{number}", piece) for number, piece in enumerate(self.model.export(part))]
-            for title, part in (("weights", VALUE), ("accumulators", ACCUMULATOR))
-        )
+        name, model = store.next_name(), self.model
+
+        # 1. The numbers. Until step 3 no manifest names them, so a crash leaves only files that retention clears.
+        weights, accumulators, is_finite = [], [], True
+        for number, (values, state) in enumerate(zip(model.export(VALUE), model.export(ACCUMULATOR), strict=True)):
+            is_finite &= all(np.isfinite(tensor).all() for tensor in [*values.values(), *state.values()])
+            weights.append(store.write(name, f"weights-{number}", values))
+            accumulators.append(store.write(name, f"accumulators-{number}", state))
+
+        # 2. The gate's verdict, which is itself state to be saved.
+        hold = self.gate.review(name, model, is_finite, store)
         checkpoint = Checkpoint(
-            accumulators,
-            store.write(name, "counters", self.quality.tensors()),
-            int(counters["hand"]),
-            int(counters["evictions"]),
-            dict(self.positions),
-            dict(self.rejected),
-            self.non_finite,
-            inheritable(settings),
+            accumulators=accumulators,
+            counters=store.write(name, "counters", self.quality.tensors() | self.gate.tensors()),
+            hand=int(model.table.counters["hand"][0]),
+            evictions=model.table.evictions,
+            positions=dict(self.positions),
+            rejected=dict(self.rejected),
+            non_finite=self.non_finite,
+            settings=inheritable(settings),
+            skipped_times=self.skipped_times,
+            before_hold=self.gate.before_hold,
         )
-        model = self.model
+
+        # 3. The manifest, in one atomic step.
         manifest = Manifest(
-            name, time.time(), self.schema, model.shape, model.table.rows, self.learned, weights, checkpoint
+            name, time.time(), self.schema, model.shape, model.table.rows, self.learned, weights, hold, checkpoint
         )
         store.commit(manifest)
         return manifest

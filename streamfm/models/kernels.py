@@ -24,7 +24,7 @@ Rows = NDArray[np.uint32]
 @inline
 def _event(batch: Batch, rows: Rows, number: int) -> Event:
     first, stop = np.int64(batch.offsets[number]), np.int64(batch.offsets[number + 1])
-    return Event(batch.field, batch.key, batch.value, rows, int(first), int(stop))
+    return Event(batch.field, batch.key, batch.value, rows, int(first), int(first if batch.reason[number] else stop))
 
 
 @inline

@@ -17,6 +17,7 @@ from streamfm.models.weights import (
     ACCUMULATOR,
     FACTOR_GAIN,
     LINEAR_GAIN,
+    START_STRETCHES,
     VALUE,
     Floats,
     Start,
@@ -64,8 +65,9 @@ class Model:
 
     def __init__(self, shape: Shape, capacity: int, *, learning: bool, seed: int = 0) -> None:
         self.shape = shape
-        self.table = Table.allocate(capacity)
+        self.table = Table.allocate(capacity).with_room(0 if learning else capacity)
         self.weights = Weights.allocate(shape, capacity, learning)
+        self.piece_rows = 2 * _PIECE_BYTES // row_bytes(shape)
         self._start = Start.of(shape, seed) if learning else None
         self._threads = threading.local()
 
@@ -93,9 +95,8 @@ class Model:
                 "first_pair": np.array([first]),
                 "pairs": self.weights.pairs[first : first + step, part].copy(),
             }
-        step = max(2 * _PIECE_BYTES // row_bytes(self.shape), 1)
-        for first in range(1, self.table.rows + 1, step):
-            yield self.export_rows(slice(first, min(first + step, self.table.rows + 1)), part)
+        for first in range(1, self.table.rows + 1, self.piece_rows):
+            yield self.export_rows(slice(first, min(first + self.piece_rows, self.table.rows + 1)), part)
 
     def export_rows(self, rows: slice | NDArray[np.uint32], part: int) -> Tensors:
         tensors: Tensors = {"w": self.weights.linear[rows, part]}
@@ -121,6 +122,12 @@ class Model:
                 self.weights.factors[rows, part] = lanes
             if "uses" in tensors:
                 self.table.uses[rows] = tensors["uses"]
+
+    def starting_factors(self, keys: NDArray[np.uint64]) -> Floats:
+        """The v that these keys would start from."""
+        assert self._start is not None
+        stretches = np.lib.stride_tricks.sliding_window_view(self._start.noise, len(self._start.mask))
+        return from_lanes(self.shape, stretches[keys % START_STRETCHES])
 
     def _append(self, keys: NDArray[np.uint64]) -> slice:
         self.table = self.table.with_room(len(keys))

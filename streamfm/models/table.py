@@ -28,14 +28,16 @@ BYTES_PER_ROW = _SLOTS_PER_ROW * _SLOT.itemsize + 8 + 1
 class Table(NamedTuple):
     slots: NDArray[Any]
     """The index: linear probing, at most half full. A free slot has row 0."""
+    room: NDArray[Any]
+    """What `slots` is the start of, and can grow into."""
     keys: NDArray[np.uint64]
     uses: NDArray[np.uint8]
     counters: NDArray[Any]
 
     @classmethod
     def allocate(cls, capacity: int) -> "Table":
-        rows = (capacity + 1,)
-        return cls(reserve((1,), _SLOT), reserve(rows, np.uint64), reserve(rows, np.uint8), np.zeros(1, _COUNTERS))
+        rows, room = (capacity + 1,), reserve((_SLOTS_PER_ROW * capacity + 1,), _SLOT)
+        return cls(room[:1], room, reserve(rows, np.uint64), reserve(rows, np.uint8), np.zeros(1, _COUNTERS))
 
     @property
     def capacity(self) -> int:
@@ -50,12 +52,12 @@ class Table(NamedTuple):
         return int(self.counters["evictions"][0])
 
     def with_room(self, new_keys: int) -> "Table":
-        """The index grows with the rows in use, so that a small job touches little memory."""
+        """The index grows with the rows in use, so that a small job touches little memory. Spoils this table."""
         needed = _SLOTS_PER_ROW * min(self.rows + new_keys, self.capacity) + 1
         if needed <= len(self.slots):
             return self
-        size = min(max(needed, 2 * len(self.slots)), _SLOTS_PER_ROW * self.capacity + 1)
-        grown = self._replace(slots=reserve((size,), _SLOT))
+        self.slots.view(np.uint8).fill(0)
+        grown = self._replace(slots=self.room[: max(needed, 2 * len(self.slots))])
         index_rows(grown, 1, self.rows + 1)
         return grown
 

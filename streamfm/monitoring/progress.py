@@ -20,7 +20,7 @@ def describe(summary: dict[str, Any]) -> str:
     for title, name in ("log loss", "logloss"), ("AUC", "auc"), ("calibration", "calibration"):
         if summary[name] is not None:
             parts.append(f"{title} {summary[name]:.4f}")
-    return ", ".join(parts)
+    return ", ".join([*parts, "publishing is held"] if summary["held"] else parts)
 
 
 class Progress:

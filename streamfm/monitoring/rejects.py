@@ -4,23 +4,69 @@ import logging
 
 import numpy as np
 
-from streamfm.errors import Reason
+from streamfm.errors import Reason, StreamfmError
 from streamfm.features.batch import Batch
+from streamfm.monitoring.dead_letters import DeadLetters, record_text
 from streamfm.sources.chunk import Chunk
 
 log = logging.getLogger(__name__)
 
+_TRIAL_RECORDS = 1000
+_NEARLY_ALL = 0.95
+_EXAMPLE_BYTES = 200
+# These say nothing about whether the settings suit the data.
+_EXPECTED = [Reason.TOMBSTONE, Reason.SKIPPED]
+
 
 class RejectLog:
-    """Logs the first record of each reason. The rest are only counted."""
+    """Logs the first record of each reason, and keeps them all if there is a file for them."""
 
-    def __init__(self) -> None:
+    def __init__(self, dead_letters: DeadLetters | None = None) -> None:
+        self._dead_letters = dead_letters
         self._logged = np.zeros(len(Reason), bool)
         self._logged[Reason.NONE] = True
 
     def note(self, chunk: Chunk, batch: Batch) -> None:
+        if not batch.reason.any():
+            return
         while not (logged := self._logged[batch.reason]).all():
             index = logged.argmin()
             reason = Reason(batch.reason[index])
             self._logged[reason] = True
             log.warning("skipping %s %d, and any like it: %s", chunk.unit, chunk.places[index], reason.explanation)
+        if self._dead_letters:
+            self._dead_letters.write(chunk, batch)
+
+
+class Trial:
+    """Stops a run whose first records are nearly all rejected, since then the settings are at fault, not the data."""
+
+    def __init__(self, is_needed: bool) -> None:
+        self._counts = np.zeros(len(Reason), np.int64)
+        self._examples: dict[int, str] = {}
+        self._over = not is_needed
+
+    @property
+    def is_failing(self) -> bool:
+        return bool(not self._over and self._counts[Reason.NONE] < (1 - _NEARLY_ALL) * self._counts.sum())
+
+    def note(self, chunk: Chunk, batch: Batch) -> None:
+        if self._over:
+            return
+        self._counts += np.bincount(batch.reason, minlength=len(Reason))
+        self._counts[_EXPECTED] = 0
+        for reason, index in zip(*np.unique(batch.reason, return_index=True), strict=True):
+            if reason and reason not in self._examples:
+                example = record_text(chunk, index, _EXAMPLE_BYTES)
+                self._examples[int(reason)] = f"{chunk.unit} {chunk.places[index]} is: {example}"
+        if self._counts.sum() >= _TRIAL_RECORDS:
+            self.finish()
+
+    def finish(self, least_records: int = 1) -> None:
+        if self.is_failing and (records := self._counts.sum()) >= least_records:
+            reason = Reason(int(self._counts[1:].argmax()) + 1)
+            raise StreamfmError(
+                f"{records - self._counts[Reason.NONE]:,} of the first {records:,} records were rejected, "
+                f"most because {reason.explanation}. For example, {self._examples[reason]}"
+            )
+        self._over = True

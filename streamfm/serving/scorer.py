@@ -14,7 +14,7 @@ from streamfm.features.featurizer import Featurizer
 from streamfm.models.model import Model, probabilities
 from streamfm.snapshots.manifest import Manifest
 from streamfm.snapshots.restore import newest_whole, scoring_model
-from streamfm.snapshots.store import Store
+from streamfm.snapshots.store import Mark, Store
 from streamfm.sources.chunk import Chunk
 from streamfm.sources.objects import Events, chunks_of
 
@@ -60,7 +60,8 @@ class Scorer:
         self.version: Version | None = None
         self.load_failures = 0
         self._store = store
-        self._tried: str | None = None
+        self._listing: tuple[list[str], set[str]] | None = None
+        self._damaged = set[str]()
         self._closed = threading.Event()
 
     @property
@@ -70,6 +71,8 @@ class Scorer:
 
     def current(self) -> Version:
         if self.version is None:
+            if self._store.names():
+                raise StreamfmError(f"every snapshot in {self._store} is held or damaged; see `streamfm snapshots`")
             raise StreamfmError(f"there is no snapshot in {self._store}")
         return self.version
 
@@ -78,11 +81,14 @@ class Scorer:
         return self.current().score(chunks_of(events, BATCH_EVENTS))
 
     def refresh(self) -> None:
-        """Move to the newest whole snapshot. Calls in progress finish on the one that they began with."""
-        newest = max(self._store.names(), default=None)
-        if newest != self._tried:
-            self.version = newest_whole(self._store, self._load) or self.version
-            self._tried = newest
+        """Move to the newest whole, published snapshot. Calls in progress finish on the one that they began with."""
+        listing = self._store.names(), self._store.marked(Mark.ACCEPTED)
+        if listing != self._listing:
+            self._damaged.intersection_update(listing[0])
+            damaged = len(self._damaged)
+            self.version = newest_whole(self._store, self._load, published=True, damaged=self._damaged) or self.version
+            self.load_failures += len(self._damaged) - damaged
+            self._listing = listing
 
     def follow(self) -> None:
         """Keep refreshing on a background thread, until `close`."""

@@ -1,7 +1,7 @@
 """Named blobs in a local folder. Once `put` returns, the blob survives a power cut; before that it is absent."""
 
-import contextlib
 import os
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 import filelock
@@ -38,7 +38,7 @@ class Folder:
 
     def names(self, prefix: str) -> list[str]:
         """What is under a prefix, without it, in order. That includes what a crash left unfinished."""
-        with contextlib.suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):
             return sorted(path.name for path in (self._root / prefix).iterdir())
         return []
 
@@ -52,6 +52,10 @@ class Folder:
             self._lock.acquire(blocking=False)
         except filelock.Timeout:
             raise StreamfmError(f"another learner is using the store {self}") from None
+
+    def guard(self) -> AbstractContextManager[object]:
+        """Keeps retention and the commands that mark snapshots from running at once."""
+        return filelock.FileLock(self._root / "guard")
 
     def unlock(self) -> None:
         self._lock.release()

@@ -23,6 +23,12 @@ class Part(msgspec.Struct, frozen=True):
     crc32c: int
 
 
+class Hold(msgspec.Struct, frozen=True):
+    reason: str
+    since: str
+    """The first snapshot that was held."""
+
+
 class Checkpoint(msgspec.Struct, frozen=True):
     """What only a learner needs."""
 
@@ -36,6 +42,9 @@ class Checkpoint(msgspec.Struct, frozen=True):
     non_finite: int
     settings: dict[str, Any]
     """Those that a resumed run keeps unless it is told otherwise."""
+    skipped_times: list[tuple[float, float]]
+    before_hold: str | None
+    """The last snapshot to be published before the latest hold."""
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -46,6 +55,8 @@ class Manifest(msgspec.Struct, frozen=True):
     rows: int
     learned: int
     weights: list[Part]
+    hold: Hold | None
+    """Scorers pass over a held snapshot, unless it is marked as accepted."""
     checkpoint: Checkpoint
     format: int = FORMAT
 

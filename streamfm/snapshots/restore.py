@@ -1,53 +1,69 @@
 """Makes a model of a snapshot."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamfm.models.model import Model, Tensors
 from streamfm.models.table import MAX_USES
 from streamfm.snapshots.manifest import DamagedSnapshot, Manifest
-from streamfm.snapshots.store import Store
+from streamfm.snapshots.store import Mark, Store
 
 log = logging.getLogger(__name__)
 
 Loaded = TypeVar("Loaded")
 
 
-def newest_whole(store: Store, load: Callable[[Manifest], Loaded]) -> Loaded | None:
-    """What `load` makes of the newest snapshot that is not damaged. None if the store is empty."""
-    names = store.names()
-    for name in reversed(names):
+def newest_whole(
+    store: Store, load: Callable[[Manifest], Loaded], *, published: bool = False, damaged: set[str] | None = None
+) -> Loaded | None:
+    """What `load` makes of the newest snapshot that is not damaged and, if asked, not held. None if there is none.
+
+    Snapshots in `damaged` are passed over, and those that turn out to be damaged are added to it.
+    """
+    damaged, accepted = set() if damaged is None else damaged, store.marked(Mark.ACCEPTED)
+    for name in reversed(store.names()):
+        if name in damaged:
+            continue
         try:
-            return load(store.manifest(name))
+            manifest = store.manifest(name)
+            if not published or manifest.hold is None or name in accepted:
+                return load(manifest)
         except DamagedSnapshot as damage:
+            if name not in store.names():  # not damaged but deleted, so there is a newer one
+                return newest_whole(store, load, published=published, damaged=damaged)
+            damaged.add(name)
             log.warning("snapshot %s is damaged, so falling back to an earlier one: %s", name, damage)
-    if names:
-        raise DamagedSnapshot(f"every snapshot in {store} is damaged")
     return None
 
 
-def scoring_model(store: Store, manifest: Manifest) -> Model:
-    model = Model(manifest.shape, manifest.rows, learning=False)
+def scoring_model(store: Store, manifest: Manifest, keys: NDArray[np.uint64] | None = None) -> Model:
+    """With `keys`, which must be unique, the model has only their rows."""
+    model = Model(manifest.shape, manifest.rows if keys is None else len(keys), learning=False)
     for part in manifest.weights:
-        model.load(store.read(part))
+        values = store.read(part)
+        if keys is not None and "key" in values:
+            values = _rows(values, np.isin(values["key"], keys, assume_unique=True))
+        model.load(values)
     return model
 
 
-def learning_model(store: Store, manifest: Manifest, capacity: int, seed: int) -> Model:
-    """If there are more rows than fit, the most used are kept."""
-    model, checkpoint = Model(manifest.shape, capacity, learning=True, seed=seed), manifest.checkpoint
+def checkpoint_pieces(store: Store, manifest: Manifest, capacity: int) -> Iterator[tuple[Tensors, Tensors]]:
+    """The weights with their accumulators. If there are more rows than `capacity`, the most used are kept."""
     quotas = _quotas(store, manifest, capacity) if manifest.rows > capacity else None
-    for weights, accumulators in zip(manifest.weights, checkpoint.accumulators, strict=True):
+    for weights, accumulators in zip(manifest.weights, manifest.checkpoint.accumulators, strict=True):
         values, state = store.read(weights), store.read(accumulators)
         if quotas is not None and "key" in values:
-            values, state = _within(quotas, values, state)
-        model.load(values, state)
-    model.table.counters["hand"] = checkpoint.hand
-    model.table.counters["evictions"] = checkpoint.evictions + manifest.rows - model.table.rows
-    return model
+            kept = _within(quotas, state["uses"])
+            values, state = _rows(values, kept), _rows(state, kept)
+        yield values, state
+
+
+def _rows(tensors: Tensors, kept: NDArray[np.bool_]) -> Tensors:
+    return {name: rows[kept] for name, rows in tensors.items()}
 
 
 def _quotas(store: Store, manifest: Manifest, capacity: int) -> list[int]:
@@ -64,10 +80,10 @@ def _quotas(store: Store, manifest: Manifest, capacity: int) -> list[int]:
     return [int(quota) for quota in np.clip(capacity - more_used, 0, counts)]
 
 
-def _within(quotas: list[int], values: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
-    kept = np.zeros(len(state["uses"]), bool)
-    for uses, quota in enumerate(quotas):
-        rows = np.flatnonzero(state["uses"] == uses)[:quota]
+def _within(quotas: list[int], uses: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    kept = np.zeros(len(uses), bool)
+    for count, quota in enumerate(quotas):
+        rows = np.flatnonzero(uses == count)[:quota]
         kept[rows] = True
-        quotas[uses] -= len(rows)
-    return {name: rows[kept] for name, rows in values.items()}, {name: rows[kept] for name, rows in state.items()}
+        quotas[count] -= len(rows)
+    return kept

@@ -1,17 +1,60 @@
-"""Deletes old snapshots."""
+"""Chooses which snapshots to keep: the newest, the protected, and older ones at widening intervals."""
 
-from streamfm.snapshots.manifest import DamagedSnapshot
-from streamfm.snapshots.store import Store
+import math
+from collections.abc import Set
+from contextlib import suppress
+
+from streamfm.settings import Settings
+from streamfm.snapshots.manifest import DamagedSnapshot, Manifest
+from streamfm.snapshots.store import Mark, Store
+
+_BUDGETS_PER_STORE = 10
+_LEAST_DEFAULT_SIZE = 1 << 30
+# Snapshots closer together than this are too alike to be worth keeping apart.
+_LEAST_SPACING_SECONDS = 60
 
 
-def apply_retention(store: Store, keep: int) -> None:
-    names, parts = set[str](), set[str]()
-    for name in reversed(store.names()):
-        if len(names) == keep:
+def apply_retention(store: Store, settings: Settings, damaged: Set[str] = frozenset()) -> None:
+    """Also clears away damaged snapshots and whatever a crash left behind. Only the store's writer may call it."""
+    with store.guarded():
+        pinned, manifests = store.marked(Mark.PINNED), []
+        for name in store.names():
+            with suppress(DamagedSnapshot):
+                manifests += [store.manifest(name)] if name in pinned or name not in damaged else []
+        whole = [manifest for manifest in manifests if manifest.name not in damaged]
+        kept = thinned(manifests, pinned | _needed(whole, store.marked(Mark.ACCEPTED), settings.keep), settings)
+        names = pinned | {manifest.name for manifest in kept}
+        store.keep_only(names, {part.name for manifest in kept for part in manifest.parts})
+
+
+def _needed(manifests: list[Manifest], accepted: set[str], keep: int) -> set[str]:
+    published = [manifest for manifest in manifests if manifest.hold is None or manifest.name in accepted]
+    # The one before the newest published is what scorers fall back on, or are still loading.
+    names = {manifest.name for manifest in manifests[-keep:] + published[-2:]}
+    return names | {name for newest in manifests[-1:] if (name := newest.checkpoint.before_hold)}
+
+
+def size_of(manifests: list[Manifest]) -> int:
+    return sum(part.size for part in {part for manifest in manifests for part in manifest.parts})
+
+
+def thinned(manifests: list[Manifest], protected: set[str], settings: Settings) -> list[Manifest]:
+    """Drops the snapshot that would be missed least, until each gap is about as long as it is old and all fit."""
+    cap = settings.max_store_size or max(_BUDGETS_PER_STORE * settings.memory, _LEAST_DEFAULT_SIZE)
+    kept = list(manifests)
+
+    def worth(index: int) -> float:
+        """The gap that dropping it would leave, over that gap's age."""
+        age = kept[-1].created - kept[index + 1].created
+        if age >= settings.keep_for:
+            return 0
+        if index == 0:
+            return math.inf
+        return (kept[index + 1].created - kept[index - 1].created) / max(age, _LEAST_SPACING_SECONDS)
+
+    while candidates := [index for index, manifest in enumerate(kept[:-1]) if manifest.name not in protected]:
+        least = min(candidates, key=worth)
+        if worth(least) >= 1 and size_of(kept) <= cap:
             break
-        try:
-            parts |= {part.name for part in store.manifest(name).parts}
-        except DamagedSnapshot:
-            continue
-        names.add(name)
-    store.keep_only(names, parts)
+        del kept[least]
+    return kept

@@ -4,6 +4,7 @@ import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import StrEnum
 from pathlib import Path
 
 import safetensors.numpy
@@ -16,6 +17,11 @@ from streamfm.snapshots.manifest import DamagedSnapshot, Manifest, Part, decode_
 
 _NAME = r"\d{10}-[0-9a-f]{6}"
 _MANIFEST = re.compile(rf"({_NAME})\.json")
+
+
+class Mark(StrEnum):
+    PINNED = "pinned"
+    ACCEPTED = "accepted"
 
 
 class Store:
@@ -37,19 +43,32 @@ class Store:
         with self._trying("read"):
             return [found[1] for name in self._folder.names("manifests") if (found := _MANIFEST.fullmatch(name))]
 
+    def find(self, given: str) -> str:
+        """The snapshot with this name or sequence number."""
+        for name in self.names():
+            if given == name or given.zfill(10) == name.partition("-")[0]:
+                return name
+        raise StreamfmError(f"there is no snapshot {given} in {self}")
+
     def next_name(self) -> str:
         """A sequence number, and a random suffix so that no name recurs if the store is made anew."""
         last = max(self.names(), default="0").partition("-")[0]
         return f"{int(last) + 1:010}-{secrets.token_hex(3)}"
 
     def manifest(self, name: str) -> Manifest:
-        return decode_manifest(name, self._get(f"manifests/{name}.json"))
+        manifest = decode_manifest(name, self._get(f"manifests/{name}.json"))
+        if manifest.name != name:
+            raise DamagedSnapshot(f"the manifest of snapshot {name} is that of {manifest.name}")
+        return manifest
 
     def read(self, part: Part) -> Tensors:
-        data = self._get(f"parts/{part.name}")
-        if len(data) != part.size or crc32c(data) != part.crc32c:
-            raise DamagedSnapshot(f"parts/{part.name} fails its checksum")
-        return safetensors.numpy.load(data)
+        return safetensors.numpy.load(self._checked(part))
+
+    def verified(self, manifest: Manifest) -> Manifest:
+        """Raises `DamagedSnapshot` unless every part is whole."""
+        for part in manifest.parts:
+            self._checked(part)
+        return manifest
 
     def write(self, snapshot: str, title: str, tensors: Tensors) -> Part:
         data = safetensors.numpy.save(tensors)
@@ -63,13 +82,38 @@ class Store:
         with self._trying("write to"):
             self._folder.put(f"manifests/{manifest.name}.json", encode_manifest(manifest))
 
+    def marked(self, mark: Mark) -> set[str]:
+        with self._trying("read"):
+            return {name.partition(".")[0] for name in self._folder.names("marks") if name.endswith(f".{mark}")}
+
+    def set_mark(self, name: str, mark: Mark, is_set: bool = True) -> None:
+        with self.guarded():
+            if name not in self.names():
+                raise StreamfmError(f"there is no snapshot {name} in {self}")
+            if is_set:
+                self._folder.put(f"marks/{name}.{mark}", b"")
+            else:
+                self._folder.delete(f"marks/{name}.{mark}")
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """No mark changes meanwhile."""
+        with self._trying("change"), self._folder.guard():
+            yield
+
     def keep_only(self, names: set[str], parts: set[str]) -> None:
         """Delete all other snapshots and parts, manifests first, so that no snapshot ever lacks a part."""
-        with self._trying("clean"):
-            for prefix, kept in ("manifests", {f"{name}.json" for name in names}), ("parts", parts):
-                for name in self._folder.names(prefix):
-                    if name not in kept and re.match(_NAME, name):
-                        self._folder.delete(f"{prefix}/{name}")
+        manifests, marks = {f"{name}.json" for name in names}, {f"{name}.{mark}" for name in names for mark in Mark}
+        for prefix, kept in ("manifests", manifests), ("marks", marks), ("parts", parts):
+            for name in self._folder.names(prefix):
+                if name not in kept and re.match(_NAME, name):
+                    self._folder.delete(f"{prefix}/{name}")
+
+    def _checked(self, part: Part) -> bytes:
+        data = self._get(f"parts/{part.name}")
+        if len(data) != part.size or crc32c(data) != part.crc32c:
+            raise DamagedSnapshot(f"parts/{part.name} fails its checksum")
+        return data
 
     def _get(self, name: str) -> bytes:
         with self._trying("read"):

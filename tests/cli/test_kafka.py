@@ -3,11 +3,13 @@
 import csv
 import gzip
 import json
+import re
 import signal
 from itertools import islice
 
 import httpx
 import numpy as np
+from kafka import TopicPartition
 
 import streamfm
 from streamfm.snapshots.store import Store
@@ -92,3 +94,35 @@ def test_scram_over_tls_and_its_password_goes_nowhere(broker, store, log_file):
 
 def test_a_missing_topic_is_named(broker, store):
     assert "no-such-topic" in refusal("train", broker.url("no-such-topic"), "--label", "click", "--store", store)
+
+
+def test_an_outage_shows_in_the_log_metrics_and_readiness_and_learning_resumes(broker, store, log_file):
+    topic = broker.url(broker.create_topic(partitions=2))
+    run("replay", log_file, topic)
+    with running("train", topic, "--label", "click", "--store", store, "--metrics-port", 0, "--json") as learner:
+        url = when_ready(learner)
+        eventually(lambda: metric(url, "streamfm_learned_events_total") == 10_000)
+        broker.stop(kill=True)
+        try:
+            eventually(lambda: metric(url, "streamfm_source_connected") == 0)
+            assert httpx.get(f"{url}/readyz").status_code == 503
+            assert httpx.get(f"{url}/healthz").is_success
+            learner.wait_for("warning: ")
+        finally:
+            broker.start()
+        run("replay", log_file, topic)
+        eventually(lambda: metric(url, "streamfm_learned_events_total") == 20_000)
+        assert httpx.get(f"{url}/readyz").is_success
+        assert json.loads(learner.stop(signal.SIGTERM))["events"] == 20_000
+
+
+def test_a_gap_stops_training_until_it_is_accepted(broker, store, log_file):
+    topic = broker.url(name := broker.create_topic())
+    command = [topic, "--label", "click", "--store", store, "--until-end"]
+    run("replay", log_file, topic)
+    train(*command)
+    run("replay", log_file, topic)
+    with broker.admin() as admin:
+        admin.delete_records({TopicPartition(name, 0): 13_000})
+    assert re.search("3,000.*--accept-gap", refusal("train", *command))
+    assert train(*command, "--accept-gap")["learned"] == 17_000

@@ -88,7 +88,7 @@ def test_batch_boundaries_change_no_bit(model, memory):
 
 
 def test_a_budget_beyond_the_machine_is_refused_before_allocating(model):
-    with pytest.raises(streamfm.StreamfmError, match="more than the .* this machine or container has"):
+    with pytest.raises(streamfm.StreamfmError, match=r"more than the .* this machine or container has"):
         streamfm.Learner(label="y", model=model, memory=available_memory() + 1)
 
 

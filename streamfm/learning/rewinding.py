@@ -1,0 +1,68 @@
+"""Takes a store back to an earlier checkpoint, by adding a snapshot that shares its files."""
+
+import time
+from collections.abc import Sequence
+from contextlib import closing
+
+import msgspec
+
+from streamfm.errors import StreamfmError
+from streamfm.settings import Settings
+from streamfm.snapshots.manifest import Manifest
+from streamfm.snapshots.restore import newest_whole
+from streamfm.snapshots.store import Mark, Store
+from streamfm.sources.opening import is_kafka, open_source
+from streamfm.sources.rereading import lost_files
+
+
+def rewind(
+    store: Store, name: str | None, skipped_times: Sequence[tuple[float, float]], settings: Settings
+) -> Manifest:
+    """Returns the checkpoint that was gone back to. The caller holds the store's lock."""
+    if name is None:
+        target = newest_whole(store, store.verified, published=True)
+    else:
+        target = store.verified(store.manifest(store.find(name)))
+    latest = newest_whole(store, lambda manifest: manifest)
+    if target is None or latest is None:
+        raise StreamfmError(f"there is no published snapshot in {store} to go back to")
+    if target.hold and target.name not in store.marked(Mark.ACCEPTED):
+        raise StreamfmError(f"snapshot {target.name} is held: go back further, or accept it first")
+
+    # The latest settings stay in force, such as a memory budget that has been raised since.
+    stored = latest.checkpoint.settings | ({"time": settings.time} if settings.time else {})
+    sources = settings.sources or stored["sources"]
+    from_kafka = any(map(is_kafka, sources))
+    if skipped_times and not (stored["time"] or from_kafka):
+        raise StreamfmError("--skip needs each event's time: name its field with --time")
+    if from_kafka:
+        with closing(open_source(sources, settings)) as source:
+            source.check(target.checkpoint.positions)
+    elif not settings.accept_gap:
+        _check_files(target, latest, settings)
+
+    checkpoint = msgspec.structs.replace(
+        target.checkpoint,
+        settings=stored,
+        skipped_times=[*target.checkpoint.skipped_times, *skipped_times],
+        before_hold=latest.checkpoint.before_hold,
+    )
+    store.commit(
+        msgspec.structs.replace(target, name=store.next_name(), created=time.time(), hold=None, checkpoint=checkpoint)
+    )
+    return target
+
+
+def _check_files(target: Manifest, latest: Manifest, settings: Settings) -> None:
+    before, after = target.checkpoint.positions, latest.checkpoint.positions
+    read_since = {origin: position for origin, position in after.items() if position != before.get(origin)}
+    if lost := lost_files(read_since, settings.sources, settings.encoding):
+        raise StreamfmError(
+            f"{lost[0]} no longer holds what was learned from it since snapshot {target.name}: "
+            "say where that is with --source, or pass --accept-gap"
+        )
+    if not read_since and latest.learned > target.learned:
+        raise StreamfmError(
+            f"the {latest.learned - target.learned:,} events since snapshot {target.name} came from standard input "
+            "or Python, so streamfm cannot read them again: pass --accept-gap"
+        )

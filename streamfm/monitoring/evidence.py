@@ -1,0 +1,139 @@
+"""How strongly a run of scored events shows a model to be worse than a constant predictor, in nats."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamfm.compiled.jit import inline, kernel
+from streamfm.features.batch import Batch
+
+# "Clearly worse": a loss this many times the constant's, or clicks mispredicted by this factor.
+LOSS_MARGIN = 1.1
+CALIBRATION_MARGIN = 2.0
+# Evidence past this trips the gate. Healthy streams and the drift in our real logs stay below a fifth of it.
+TRIPPING_NATS = 100.0
+# A block is judged once it has this many events, and this many clicks and non-clicks, seen plus predicted.
+BLOCK_EVENTS = 500
+BLOCK_OUTCOMES = 20
+
+# The constant is fitted to each block in hindsight, which gains it half a nat on average.
+_HINDSIGHT_NATS = 1.0
+_SIGNIFICANT = 3.0  # standard errors
+_SWAPPED_MARGIN = 1.5  # wide, because the events are old ones
+_SUMS = ["events", "weight", "weight_squared", "loss", "predicted", "clicks"]
+_WATCH = np.dtype(
+    [(name, "f8") for name in [*_SUMS, "loss_evidence", "calibration_evidence", "peak_loss", "peak_calibration"]]
+)
+
+
+class Evidence(NamedTuple):
+    loss: float
+    calibration: float
+
+    def complaint(self, nats: float = TRIPPING_NATS) -> str | None:
+        if self.loss > nats:
+            return "recent log loss was clearly worse than a constant predictor's"
+        if self.calibration > nats:
+            return f"recent clicks were mispredicted by more than a factor of {CALIBRATION_MARGIN:g}"
+        return None
+
+
+class Watch:
+    """Adds up evidence block by block, never below zero (CUSUM), so a bad stretch shows however short it is."""
+
+    def __init__(self, saved: NDArray[np.float64] | None = None) -> None:
+        self.state = np.zeros(1, _WATCH).view(np.float64) if saved is None else saved.copy()
+        self._fields = self.state.view(_WATCH)
+
+    def add(self, batch: Batch, logits: NDArray[np.float32]) -> None:
+        _watch(self._fields, batch, logits, BLOCK_EVENTS)
+
+    @property
+    def now(self) -> Evidence:
+        return Evidence(self._fields["loss_evidence"][0], self._fields["calibration_evidence"][0])
+
+    @property
+    def peak(self) -> Evidence:
+        """The most since `forget_peak`."""
+        return Evidence(self._fields["peak_loss"][0], self._fields["peak_calibration"][0])
+
+    def forget_peak(self) -> None:
+        self._fields["peak_loss"], self._fields["peak_calibration"] = self.now
+
+
+def evidence_in(batch: Batch, logits: NDArray[np.float32]) -> Evidence | None:
+    """The events as one block. None if they are too few to judge."""
+    fields = np.zeros(1, _WATCH)
+    _watch(fields, batch, logits, max(int(np.isfinite(logits).sum()), BLOCK_EVENTS))
+    if fields["events"][0] or not np.isfinite(logits).any():
+        return None
+    return Evidence(fields["loss_evidence"][0], fields["calibration_evidence"][0])
+
+
+@inline
+def _log_likelihood(count: float, share: float) -> float:
+    return count * math.log(share) if count > 0 else 0.0
+
+
+@inline
+def _constant_loss(clicks: float, weight: float) -> float:
+    return -_log_likelihood(clicks, clicks / weight) - _log_likelihood(weight - clicks, 1 - clicks / weight)
+
+
+@inline
+def _accumulate(evidence: float, block: float) -> float:
+    """Capped, so that a model that has recovered is soon seen to have."""
+    return min(max(evidence + block - _HINDSIGHT_NATS, 0), TRIPPING_NATS + 5 * _HINDSIGHT_NATS)
+
+
+@inline
+def _close_block(watch: Any, worth: float) -> None:
+    loss = watch.loss - LOSS_MARGIN * _constant_loss(watch.clicks, watch.weight)
+    # The Poisson deviance of the clicks from the nearest count that is within the margin.
+    nearest = min(max(watch.clicks, watch.predicted / CALIBRATION_MARGIN), watch.predicted * CALIBRATION_MARGIN)
+    calibration = _log_likelihood(watch.clicks, watch.clicks / nearest) - (watch.clicks - nearest)
+
+    watch.loss_evidence = _accumulate(watch.loss_evidence, worth * loss)
+    watch.calibration_evidence = _accumulate(watch.calibration_evidence, worth * calibration)
+    watch.peak_loss = max(watch.peak_loss, watch.loss_evidence)
+    watch.peak_calibration = max(watch.peak_calibration, watch.calibration_evidence)
+    watch.events = watch.weight = watch.weight_squared = watch.loss = watch.predicted = watch.clicks = 0
+
+
+@kernel
+def _watch(fields: NDArray[Any], batch: Batch, logits: NDArray[np.float32], block_events: int) -> None:
+    watch = fields[0]
+    for event in range(len(logits)):
+        if math.isnan(logits[event]):
+            continue
+        weight, clicked = np.float64(batch.weight[event]), batch.label[event] > 0
+        predicted = 1 / (1 + math.exp(-np.float64(logits[event])))
+        watch.events += 1
+        watch.weight += weight
+        watch.weight_squared += weight * weight
+        watch.loss -= weight * math.log(predicted if clicked else 1 - predicted)
+        watch.predicted += weight * predicted
+        watch.clicks += weight * clicked
+        if watch.events >= block_events and watch.weight > 0:
+            worth = watch.weight / watch.weight_squared  # how many plain events a unit of weight is worth
+            positives = watch.predicted + watch.clicks
+            if worth * min(positives, 2 * watch.weight - positives) >= BLOCK_OUTCOMES:
+                _close_block(watch, worth)
+
+
+def looks_flipped(batch: Batch, logits: NDArray[np.float32]) -> bool:
+    """Whether the model fits these events with their labels swapped, and far better than as they are."""
+    counted = np.isfinite(logits) & (batch.weight > 0)
+    if counted.sum() < BLOCK_EVENTS:
+        return False
+    clicked, weights, scores = (column[counted].astype(float) for column in (batch.label, batch.weight, logits))
+    weights *= weights.sum() / np.square(weights).sum()
+    margins, rate = (2 * clicked - 1) * scores, np.average(clicked, weights=weights)
+    loss, swapped_loss = weights @ np.logaddexp(0, -margins), weights @ np.logaddexp(0, margins)
+    # A click rate that drifts from 40% to 60% looks like a swap too, but the model still ranks the right way.
+    ranking = weights * (clicked - rate) * (scores - np.average(scores, weights=weights))
+    ranks_rightly = ranking.sum() > _SIGNIFICANT * np.linalg.norm(ranking)
+    fits_swapped = swapped_loss < _SWAPPED_MARGIN * _constant_loss(weights @ clicked, weights.sum()) + TRIPPING_NATS
+    return bool(fits_swapped and loss > swapped_loss + TRIPPING_NATS and not ranks_rightly)
