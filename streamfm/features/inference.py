@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 _FEW_VALUES = 32
 # A column keeps its kind despite a few bad cells, whose records are then rejected.
 _MOST = 0.995
+_HEADER_FIRST = "; the header must be the first row"
 _NUMERAL = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
 _NOT_AVAILABLE = {"", "nan", "na", "n/a", "null", "none", "inf", "-inf", "infinity", "-infinity"}
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)?", re.ASCII)
@@ -61,8 +62,8 @@ def choose_schema(settings: Settings, sample: Sample, complete: bool) -> Schema:
     """`complete` says that the sample is wide enough for a name that it lacks to be a mistake."""
     if sample.rejected and not sample.events and not settings.fields:
         reason = sample.rejected.most_common(1)[0][0]
-        advice = "; the header must be the first row" if reason == Reason.WRONG_CELL_COUNT else ""
-        raise StreamfmError(f"none of the first records can be read. Of most, {reason.explanation}{advice}")
+        advice = _HEADER_FIRST if reason == Reason.WRONG_CELL_COUNT else ""
+        raise StreamfmError(f"none of the first records can be read; in a typical one, {reason.explanation}{advice}")
     if settings.label is None:
         raise StreamfmError(f"name the label with --label{_listing(sample)}")
     named: dict[str, list[str | None]] = {
@@ -75,7 +76,7 @@ def choose_schema(settings: Settings, sample: Sample, complete: bool) -> Schema:
     for role, names in named.items():
         for name in filter(None, names):
             if sample.events and not _has(sample, name) and (complete or role == "label"):
-                hint = suggestion(name, sample.values) or _listing(sample)
+                hint = suggestion(name, sample.values) or _listing(sample) + _HEADER_FIRST * sample.from_csv
                 raise StreamfmError(f"the {role} {name!r} is not in the events{hint}")
 
     fields = listed_fields(settings) if settings.fields else _inferred_fields(settings, sample)
@@ -106,6 +107,8 @@ def _inferred_fields(settings: Settings, sample: Sample) -> tuple[Field, ...]:
     outcomes = [path for path in (settings.label, settings.weight) if path]
     left_out = (*settings.ignore, *outcomes, *map(_unindexed, outcomes))
     chosen, in_order = chosen_kinds(settings), sorted(sample.values)
+    if settings.time is not None and settings.time in sample.values:
+        chosen.setdefault(settings.time, "time")
 
     def is_parent(path: str) -> bool:
         at = bisect_left(in_order, f"{path}.")
@@ -117,12 +120,7 @@ def _inferred_fields(settings: Settings, sample: Sample) -> tuple[Field, ...]:
         widest, count = Counter(path.partition(".")[0] for path in paths).most_common(1)[0]
         advice = f"{count} are under {widest!r}, which --ignore leaves out" if count > 1 else "list the ones to use"
         raise StreamfmError(f"the events have {len(paths)} fields and the limit is {MAX_FIELDS}: {advice}")
-    return tuple(
-        Field(
-            path, path, chosen.get(path) or ("time" if path == settings.time else _kind_of(path, sample.values[path]))
-        )
-        for path in paths
-    )
+    return tuple(Field(path, path, chosen.get(path) or _kind_of(path, sample.values[path])) for path in paths)
 
 
 def _kind_of(path: str, values: list[str]) -> Kind:
@@ -131,26 +129,26 @@ def _kind_of(path: str, values: list[str]) -> Kind:
     times = {text for text in counts if _TIMESTAMP.fullmatch(text)}
     numbers = {text: float(text) for text in counts if _NUMERAL.fullmatch(text)}
 
-    def share(texts: Iterable[str]) -> float:
-        return sum(counts[text] for text in texts) / max(counts.total(), 1)
+    def count(texts: Iterable[str]) -> int:
+        return sum(counts[text] for text in texts)
 
-    if share(times) >= _MOST:
+    enough = max(min(_MOST * counts.total(), counts.total() - 1), counts.total() / 2 + 0.5)
+    if count(times) >= enough:
         return "time"
     # In a small sample, values that hardly repeat are also taken to be many.
     if len({numbers.get(text, text) for text in counts}) <= min(_FEW_VALUES, counts.total() // 2):
         return "category"
     has_fractions = any(math.isfinite(number) and not number.is_integer() for number in numbers.values())
-    if has_fractions and share(numbers) >= _MOST:
+    if has_fractions and count(numbers) >= enough:
         return "number"
-    readable = times | (numbers.keys() if has_fractions else set())
-    misspelled = {text for text in counts if _AMOUNT.fullmatch(text) or _LOCAL_TIME.fullmatch(text)}
-    if share(readable | misspelled) > 0.5 and (
-        others := [text for text in counts if text not in times and text not in numbers]
-    ):
+    others = [text for text in counts if text not in times and text not in numbers]
+    misspelled = [text for text in others if _AMOUNT.fullmatch(text) or _LOCAL_TIME.fullmatch(text)]
+    readable = count(times) + (count(numbers) if has_fractions else 0)
+    if others and readable + count(misspelled) > counts.total() / 2:
         log.warning(
             "%r is learned as a category because of values such as %r: write numbers as 1234.5 and times as "
             "2024-01-31T10:00, or confirm it with --category",
             path,
-            others[0],
+            (misspelled or others)[0],
         )
     return "category"

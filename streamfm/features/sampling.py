@@ -40,6 +40,7 @@ class Sample:
     values: dict[str, list[str]] = field(default_factory=dict)
     """Missing values are left out, so a path that is always null has an empty list."""
     rejected: Counter[Reason] = field(default_factory=Counter)
+    from_csv: bool = False
     _room: int = _MOST_VALUES
 
     @classmethod
@@ -53,6 +54,7 @@ class Sample:
             flaws = chunk.flaws[chosen]
             sample.rejected.update(map(Reason, flaws[flaws != 0].tolist()))
             if chunk.table is not None:
+                sample.from_csv |= chunk.raw is not None
                 sample._add_rows(chunk.table, chosen[flaws == 0])
             elif chunk.raw is not None:
                 for index in chosen[flaws == 0]:

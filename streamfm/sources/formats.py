@@ -62,6 +62,9 @@ class JsonLines:
 class Delimited:
     separator: str
     names: list[str]
+    """A column with no name, such as pandas' index or what follows a trailing separator, is left out."""
+    padded: bool
+    """The header has a space after each separator, so the rows will too."""
     header_bytes: int
     header_lines: int
     keep_empty_rows: bool
@@ -84,18 +87,27 @@ class Delimited:
             for first, stop in zip(firsts, [*firsts[1:], len(starts)], strict=True)
         ]
         text = b"\n".join([b"", *runs, b""])  # after a blank line, or Arrow would drop a leading byte order mark
-        return arrow_csv.read_csv(
+        named = dict.fromkeys(filter(None, self.names), pa.large_binary())
+        table = arrow_csv.read_csv(
             pa.py_buffer(text),
             arrow_csv.ReadOptions(column_names=self.names, use_threads=False, block_size=len(text) + 1),
             arrow_csv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(self.names, pa.large_binary())),
+            arrow_csv.ConvertOptions(column_types=named, include_columns=list(named)),
         )
+        return _unpadded(table) if self.padded else table
 
     def is_whole(self, line: bytes) -> bool:
         return not self.frame(line, final=True).flaws.any()
 
 
 TextFormat = JsonLines | Delimited
+
+
+def _unpadded(table: pa.Table) -> pa.Table:
+    from pyarrow import compute
+
+    columns = [compute.replace_substring_regex(column, "^ +", "") for column in table.columns]
+    return pa.Table.from_arrays(columns, schema=table.schema)
 
 
 def detect_format(name: str, head: bytes, final: bool, options: FileOptions) -> TextFormat | None:
@@ -140,11 +152,12 @@ def _delimited(name: str, head: bytes, final: bool, options: FileOptions) -> Del
         raise StreamfmError(f"cannot read the first row of {name}: {error}") from error
     if len(cells) > MAX_COLUMNS:
         raise StreamfmError(f"{name} has {len(cells):,} columns and the limit is {MAX_COLUMNS:,}")
-    names = [(cell.strip() if options.header else "") or str(number) for number, cell in enumerate(cells, 1)]
-    repeated, count = Counter(names).most_common(1)[0]
+    names = [cell.strip() if options.header else str(number) for number, cell in enumerate(cells, 1)]
+    padded = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+    repeated, count = Counter([*filter(None, names), ""]).most_common(1)[0]
     if count > 1:
         raise StreamfmError(f"{name} has {count} columns named {repeated!r}; if it has no header, pass --no-header")
     header_end = int(rows.spans.stops[0]) if options.header else 0
     header_bytes = len(head) - len(text) + header_end
     header_lines = max(len(text[:header_end].splitlines()) - 1, 0)
-    return Delimited(separator, names, header_bytes, header_lines, not options.learning)
+    return Delimited(separator, names, padded, header_bytes, header_lines, not options.learning)

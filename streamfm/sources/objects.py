@@ -3,6 +3,8 @@
 import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import date, datetime
+from decimal import Decimal
 from itertools import islice
 from typing import Any
 
@@ -20,7 +22,7 @@ from streamfm.sources.tables import rows_to_take
 Events = Any
 
 _BYTES = (bytes, bytearray, memoryview)
-_PLAIN_TYPES = frozenset({str, int, bool, type(None)})
+_PLAIN_TYPES = frozenset({str, int, bool, type(None), date, datetime, Decimal})
 _NOT_FINITE = msgspec.Raw(b"NaN")  # msgspec would write null, which is not counted, and is a weight of 1
 
 
@@ -70,7 +72,7 @@ def _plain(value: Any) -> Any:
         value = float(str(value))  # float32's 0.1 is 0.1, not 0.10000000149
     if isinstance(value, float):
         return value if math.isfinite(value) else _NOT_FINITE
-    if isinstance(value, Mapping):
+    if isinstance(value, (dict, Mapping)):  # a dict is told sooner
         if type(value) is dict and _PLAIN_TYPES.issuperset(map(type, value.values())):
             return value
         return {key: member if type(member) in _PLAIN_TYPES else _plain(member) for key, member in value.items()}

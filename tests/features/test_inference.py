@@ -97,11 +97,18 @@ def test_settings_override_what_is_inferred():
     assert kinds(row, fields={"c": "number"}) == {"c": "number"}
 
 
-def test_a_few_bad_cells_do_not_change_a_columns_kind(caplog):
-    assert kinds([{"y": 1, "a": value} for value in ["oops", *["NA"] * 50, *(n / 7 for n in range(500))]]) == {
-        "a": "number"
-    }
+@pytest.mark.parametrize(("bad", "good"), [(1, 20), (5, 1500)])
+def test_a_few_bad_cells_do_not_change_a_columns_kind(bad, good, caplog):
+    values = ["oops"] * bad + ["NA"] * 50 + [number / 7 for number in range(good)]
+    assert kinds([{"y": 1, "a": value} for value in values]) == {"a": "number"}
     assert not caplog.messages
+
+
+@pytest.mark.parametrize("title", ["Report", "Report,,", "sep=,", "Report\nof today"])
+def test_a_title_above_the_header_is_named(title, tmp_path):
+    (tmp_path / "e.csv").write_text(f"{title}\na,b,y\n1,2,0\n3,4,1\n")
+    with pytest.raises(StreamfmError, match="the header must be the first row"):
+        kinds_in(file_chunks(tmp_path / "e.csv"))
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,8 @@ def write(tmp_path):
         "\n\n" + TEXT.rstrip(),
         '\ufeff"y";"site"\n"1";"café"\n"0";"b"\n',
         "y , site \n1,café\n0,b\n",
+        TEXT.replace(",", ", "),
+        ",y,site,,\n0,1,café,,\n1,0,b,,\n",
     ],
     ids=ascii,
 )
