@@ -4,6 +4,7 @@ MAX_RECORD_BYTES = 1 << 20
 MAX_DEPTH = 64
 MAX_VALUES = 20_000  # in one event, over all of its fields and lists
 MAX_FIELDS = 256
+MAX_COLUMNS = 4096
 MAX_K = 128
 MAX_WEIGHT = 1e6
 MAX_KAFKA_BATCH_BYTES = 64 << 20  # one record batch, decompressed

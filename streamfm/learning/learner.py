@@ -21,7 +21,7 @@ from streamfm.models.model import check_budget, probabilities
 from streamfm.models.weights import Floats
 from streamfm.monitoring.dead_letters import DeadLetters, dead_letter_path
 from streamfm.monitoring.rejects import RejectLog
-from streamfm.serving.scorer import score_chunks
+from streamfm.serving.version import score_chunks
 from streamfm.settings import Settings
 from streamfm.snapshots.manifest import Manifest
 from streamfm.snapshots.restore import newest_whole

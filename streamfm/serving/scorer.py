@@ -2,55 +2,22 @@
 
 import logging
 import threading
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamfm.errors import Reason, RejectedEvents, StreamfmError
+from streamfm.errors import StreamfmError
 from streamfm.features.batch import BATCH_EVENTS
-from streamfm.features.featurizer import Featurizer
-from streamfm.models.model import Model, probabilities
+from streamfm.serving.version import Version
 from streamfm.snapshots.manifest import Manifest
 from streamfm.snapshots.restore import newest_whole, scoring_model
 from streamfm.snapshots.store import Mark, Store
-from streamfm.sources.chunk import Chunk
 from streamfm.sources.objects import Events, chunks_of
 
 log = logging.getLogger(__name__)
 
 _FOLLOW_SECONDS = 0.25
-
-
-def score_chunks(model: Model, featurize: Featurizer, chunks: Iterable[Chunk]) -> NDArray[np.float64]:
-    logits, reasons = [np.zeros(0, np.float32)], [np.zeros(0, np.uint8)]
-    for chunk in chunks:
-        batch = featurize(chunk)
-        logits.append(model.score(batch))
-        reasons.append(batch.reason)
-    scores, reason = probabilities(np.concatenate(logits)), np.concatenate(reasons)
-    if reason.any():
-        raise RejectedEvents({index: Reason(reason[index]) for index in np.flatnonzero(reason).tolist()}, scores)
-    return scores
-
-
-class Version:
-    """One snapshot, loaded. It never changes, and any number of threads may use it."""
-
-    def __init__(self, store: Store, manifest: Manifest) -> None:
-        self.manifest = manifest
-        self.model = scoring_model(store, manifest)
-        self._threads = threading.local()
-
-    def featurizer(self) -> Featurizer:
-        if not hasattr(self._threads, "featurizer"):
-            self._threads.featurizer = Featurizer(self.manifest.schema.for_scoring())
-        featurizer: Featurizer = self._threads.featurizer
-        return featurizer
-
-    def score(self, chunks: Iterable[Chunk]) -> NDArray[np.float64]:
-        return score_chunks(self.model, self.featurizer(), chunks)
 
 
 class Scorer:
@@ -100,7 +67,7 @@ class Scorer:
     def _load(self, manifest: Manifest) -> Version:
         if self.version and self.version.manifest.name == manifest.name:
             return self.version
-        version = Version(self._store, manifest)
+        version = Version(manifest, scoring_model(self._store, manifest), self.version)
         version.score(chunks_of({}, 1))  # compiles the kernels before any caller waits on them
         log.info("scoring with snapshot %s, which has learned %s events", manifest.name, f"{manifest.learned:,}")
         return version

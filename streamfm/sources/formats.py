@@ -12,14 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from streamfm.errors import Reason, StreamfmError
-from streamfm.limits import MAX_RECORD_BYTES
+from streamfm.limits import MAX_COLUMNS, MAX_RECORD_BYTES
 from streamfm.sources.framing import Framed, frame_json_lines, frame_rows
 
 FormatName = Literal["json", "csv", "parquet"]
 
 BYTE_ORDER_MARK = "\ufeff".encode()
 INDENTED_OBJECT = re.compile(rb'\s*\{\s*\n\s*"')
-MAX_COLUMNS = 4096
 
 _SEPARATORS = ",\t;|"
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}

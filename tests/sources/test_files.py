@@ -11,8 +11,9 @@ import pytest
 import zstandard
 
 from streamfm.errors import StreamfmError
+from streamfm.limits import MAX_COLUMNS
 from streamfm.sources.files import FileSource
-from streamfm.sources.formats import MAX_COLUMNS, FileOptions
+from streamfm.sources.formats import FileOptions
 from tests.commands import train
 from tests.features.support import file_chunks
 
