@@ -12,6 +12,8 @@ _UNFINISHED = ".unfinished"
 
 
 class Folder:
+    poll_seconds = 0.25
+
     def __init__(self, root: Path) -> None:
         self._root = root.expanduser()
         self._lock = filelock.FileLock(self._root / "lock", thread_local=False)

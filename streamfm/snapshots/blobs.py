@@ -1,0 +1,48 @@
+"""What a store needs of the place that holds its files, and which kind of place a location names."""
+
+import re
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Protocol
+
+from streamfm.errors import StreamfmError
+from streamfm.snapshots.folder import Folder
+
+
+class StoreLost(StreamfmError):
+    """Another learner has taken the store over. This one must stop."""
+
+
+class Blobs(Protocol):
+    """Failures are `OSError` with a short `strerror`, or `StreamfmError`. `str()` gives the location."""
+
+    poll_seconds: float
+    """How long a follower waits between listings."""
+
+    def get(self, name: str) -> bytes:
+        """Raises `FileNotFoundError` for a missing blob, and for nothing else."""
+
+    def put(self, name: str, data: bytes) -> None:
+        """Atomic and durable. Any thread may call it."""
+
+    def names(self, prefix: str) -> list[str]:
+        """All that is under a prefix, without it, in order."""
+
+    def delete(self, name: str) -> None:
+        """A missing blob is no error."""
+
+    def lock(self) -> None:
+        """Become the only learner. If another takes over, `put` and `delete` raise `StoreLost`."""
+
+    def unlock(self) -> None: ...
+
+    def guard(self) -> AbstractContextManager[object]:
+        """Keeps retention and the commands that mark snapshots from running at once."""
+
+
+def open_blobs(location: str | Path) -> Blobs:
+    """Touches neither disk nor network."""
+    url = re.match(r"([A-Za-z][A-Za-z0-9+.-]*)://", str(location))
+    if url is None:
+        return Folder(Path(location))
+    raise StreamfmError(f"a store is a folder or s3://BUCKET/PREFIX, not {url[0]}")
