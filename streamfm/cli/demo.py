@@ -61,7 +61,7 @@ def _log_loss(clicks: np.ndarray, predicted: np.ndarray) -> float:
 def _report(source: _SimulatedSource, scorer: Scorer) -> None:
     samples, version = list(source.unread), scorer.current()
     clicks = np.concatenate([sample.table["click"].to_numpy() for sample in samples])
-    served = version.score(chunks_of(b"".join(sample.json_lines() for sample in samples), BATCH_EVENTS))
+    served = version.score(b"".join(sample.json_lines() for sample in samples))
     best = np.concatenate([sample.probabilities for sample in samples])
     losses = [_log_loss(clicks, predicted) for predicted in (np.full(len(clicks), clicks.mean()), served, best)]
     gain = (losses[0] - losses[1]) / (losses[0] - losses[2])

@@ -36,6 +36,14 @@ def kernel(function: Function) -> Function:
         vars(config)["CACHE_DIR"] = configured
 
 
+def entry_point(function: Function, *example: Any) -> Function:
+    """A kernel as compiled for arguments like these. Nothing checks that later ones have the same types.
+
+    Working out the types of named tuples takes Numba longer than it takes a kernel to score an event.
+    """
+    return cast(Function, cast(Any, function).compile(tuple(map(numba.typeof, example))))
+
+
 def inline(function: Function) -> Function:
     """A part of a kernel, compiled into its callers. Python cannot call it."""
     return _part(function, forceinline=True)

@@ -1,6 +1,6 @@
 """All LLVM intrinsics. The IR names no instruction set: LLVM lowers it for AVX-512, AVX2 or NEON.
 
-`Floats` is 16 float32 lanes, and `Window` is 16 bytes. Nothing here checks an index.
+`Floats` is 16 float32 lanes, `Quad` is 4, and `Window` is 16 bytes. Nothing here checks an index.
 """
 
 import operator
@@ -26,7 +26,7 @@ class _Vector(types.Type):
         super().__init__(name)
 
 
-Floats, Window = _Vector("Floats", _FLOATS), _Vector("Window", _BYTES)
+Floats, Quad, Window = _Vector("Floats", _FLOATS), _Vector("Quad", _QUAD), _Vector("Window", _BYTES)
 register_model(_Vector)(lambda manager, vector: models.PrimitiveModel(manager, vector, vector.llvm))
 _ARRAY = None  # in a signature: any contiguous array, passed to the IR as a pointer to its first element
 
@@ -138,6 +138,31 @@ def transpose(builder: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     low = pick(a, b, 0, 1, 4, 5), pick(c, d, 0, 1, 4, 5)
     high = pick(a, b, 2, 3, 6, 7), pick(c, d, 2, 3, 6, 7)
     return [pick(*low, 0, 2, 4, 6), pick(*low, 1, 3, 5, 7), pick(*high, 0, 2, 4, 6), pick(*high, 1, 3, 5, 7)]
+
+
+@_define(Quad, _ARRAY, types.int64)
+def load_quad(builder: Any, array: Any, index: Any) -> Any:
+    return builder.load(_element(builder, array, index, _QUAD), align=4, typ=_QUAD)
+
+
+@_define(types.void, _ARRAY, types.int64, Quad)
+def store_quad(builder: Any, array: Any, index: Any, value: Any) -> None:
+    builder.store(value, _element(builder, array, index, _QUAD), align=4)
+
+
+@_define(Quad, types.float32)
+def splat_quad(builder: Any, value: Any) -> Any:
+    return _broadcast(builder, _QUAD, value)
+
+
+@_define(Quad, Quad, Quad, Quad)
+def fma_quad(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    return _call(builder, "llvm.fmuladd.v4f32", _QUAD, a, b, c)
+
+
+@_define(types.float32, Quad)
+def total_quad(builder: Any, value: Any) -> Any:
+    return _call(builder, "llvm.vector.reduce.fadd.v4f32", _F32, _F32(-0.0), value, fastmath=["reassoc"])
 
 
 def _arithmetic(symbol: Callable[..., Any], instruction: str) -> None:

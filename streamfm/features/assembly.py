@@ -42,11 +42,13 @@ class Rules(NamedTuple):
     fields: NDArray[Any]
     labelled: bool
     max_features: int
+    sparse: bool
+    """Whether a field that a record does not mention is left out, and not taken as missing."""
 
     @classmethod
-    def of(cls, schema: Schema, max_features: int) -> "Rules":
+    def of(cls, schema: Schema, max_features: int, sparse: bool) -> "Rules":
         fields = [(get_args(Kind).index(field.kind), field.seed, field.missing_key) for field in schema.fields]
-        return cls(np.array(fields, _RULE), schema.label is not None, max_features)
+        return cls(np.array(fields, _RULE), schema.label is not None, max_features, sparse)
 
 
 @outline
@@ -142,9 +144,10 @@ def _put_feature(batch: Batch, at: int, field: int, key: np.uint64, x: float) ->
 def _read_features(rules: Rules, found: Cells, batch: Batch, event: int) -> tuple[Reason, int]:
     end = int(batch.offsets[event])
     for field in range(len(rules.fields)):
-        rule, first = rules.fields[field], end
         at = found.latest[FIRST_FIELD_SLOT + field]
-        cell = found.cells[at]
+        if rules.sparse and not at:
+            continue
+        rule, first, cell = rules.fields[field], end, found.cells[at]
         if (rule.kind == CATEGORY) & (cell.previous == 0) & (cell.form != NUMERAL):
             # The usual case. It does not branch on whether the value is missing, which cannot be predicted.
             key = hash_text(cell_text(cell), rule.seed)

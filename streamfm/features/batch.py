@@ -13,6 +13,7 @@ class Batch(NamedTuple):
     """Event e has the features `offsets[e]:offsets[e + 1]`, ordered by field and then by key.
 
     It has at least one in every field, and no key twice. A rejected record keeps its place, with no features.
+    Only the candidates of a ranking, which are sparse, may lack fields.
     """
 
     offsets: NDArray[np.uint32]

@@ -1,9 +1,11 @@
 """From a chunk of records to a batch of features."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
+from streamfm.compiled.jit import entry_point
 from streamfm.compiled.text import read_only
 from streamfm.features.assembly import Rules
 from streamfm.features.batch import Batch
@@ -13,18 +15,23 @@ from streamfm.features.schema import Schema
 from streamfm.limits import MAX_VALUES
 from streamfm.sources.chunk import Chunk, Spans
 
+# What `Featurizer.single` has room for, besides one value in each field.
+_SINGLE_BYTES = 1 << 16
+_SINGLE_VALUES = 1 << 10
+
 
 class Featurizer:
     """Holds working memory, so each thread needs its own."""
 
-    def __init__(self, schema: Schema, max_features: int = MAX_VALUES) -> None:
+    def __init__(self, schema: Schema, max_features: int = MAX_VALUES, *, sparse: bool = False) -> None:
+        """With `sparse`, an event has only the fields that its record mentions."""
         self._paths = schema.slot_paths
-        self._rules = Rules.of(schema, min(max_features, MAX_VALUES))
+        self._rules = Rules.of(schema, min(max_features, MAX_VALUES), sparse)
         self._cells = Cells.allocate(len(self._paths))
         self._json = JsonReader.of(self._paths)
         self._checked_names: list[str] | None = None
 
-    def __call__(self, chunk: Chunk) -> Batch:
+    def __call__(self, chunk: Chunk, *, may_lack_columns: bool = False) -> Batch:
         if not len(chunk):
             return Batch.allocate(chunk.flaws, 0)
         if chunk.table is not None:
@@ -32,7 +39,7 @@ class Featurizer:
             from streamfm.features.table_reader import Columns, check_names, read_table
 
             if chunk.table.column_names != self._checked_names:
-                check_names(chunk.table.column_names, self._paths)
+                check_names(chunk.table.column_names, self._paths, may_lack_columns)
                 self._checked_names = chunk.table.column_names
             read = partial(read_table, Columns.of(chunk.table, self._paths))
         else:
@@ -46,3 +53,22 @@ class Featurizer:
         if chunk.times is not None:
             np.copyto(batch.time, chunk.times, where=np.isnan(batch.time))
         return batch.with_room(int(batch.offsets[-1]))
+
+    def single(self) -> Callable[[bytes], Batch | None]:
+        """A reader of one JSON record at a time that allocates nothing, and so always returns the same batch.
+
+        It returns None if the record is rejected or is too large for it.
+        """
+        data, (starts, stops) = np.zeros(_SINGLE_BYTES, np.uint8), np.zeros((2, 1), np.int64)
+        batch = Batch.allocate(np.zeros(1, np.uint8), 2 * len(self._paths) + _SINGLE_VALUES)
+        arguments = self._json, Spans(read_only(data), starts, stops), self._rules, self._cells, batch, 0
+        read = entry_point(read_json, *arguments)
+        text, stop, reason = data.data, stops.data, batch.reason.data  # memoryviews are quicker to index
+
+        def featurize(record: bytes) -> Batch | None:
+            if (size := len(record)) > _SINGLE_BYTES:
+                return None
+            text[:size], stop[0], reason[0] = record, size, 0
+            return batch if read(*arguments) and not reason[0] else None
+
+        return featurize

@@ -137,6 +137,7 @@ def read_value(reader: JsonReader, found: Cells, record: Text, state: int) -> tu
 
         first, at = next_byte(record, at)
         wanted = reader.paths.states[np.uint64(state)]
+        form, text = NULL, Text(at, at, record.limit)  # what an empty list or object counts as
         if first == OPEN_OBJECT or first == OPEN_ARRAY:
             if depth == MAX_DEPTH:
                 return -Reason.TOO_DEEP.value, 0
@@ -160,11 +161,11 @@ def read_value(reader: JsonReader, found: Cells, record: Text, state: int) -> tu
                 at, text = end, Text(at, end, record.limit)
             if at < 0:
                 return at, 0
-            for place in range(wanted.first_slot, wanted.stop_slot):
-                if count == MAX_VALUES:
-                    return -Reason.TOO_MANY_VALUES.value, 0
-                count += 1
-                put_cell(found, count, reader.paths.slots[place], form, text)
+        for place in range(wanted.first_slot, wanted.stop_slot):
+            if count == MAX_VALUES:
+                return -Reason.TOO_MANY_VALUES.value, 0
+            count += 1
+            put_cell(found, count, reader.paths.slots[place], form, text)
 
         while closer != _TOP:
             following, at = next_byte(record, at)

@@ -77,7 +77,7 @@ def _form(column: Column) -> int:
     )
 
 
-def check_names(names: Sequence[str], paths: Sequence[str | None]) -> None:
+def check_names(names: Sequence[str], paths: Sequence[str | None], may_lack: bool = False) -> None:
     """An absent column is a missing value in every row, so a wrong header would go unnoticed."""
     wanted = {path: _prefixes(path) for path in paths if path is not None}
     absent = [path for path, prefixes in wanted.items() if prefixes.isdisjoint(names)]
@@ -85,6 +85,8 @@ def check_names(names: Sequence[str], paths: Sequence[str | None]) -> None:
     for path in absent:
         if (name := unused.get(path.strip().lower())) is not None:
             raise StreamfmError(f"the column {name!r} must be spelled {path!r}: letter case and spaces count")
+    if may_lack:
+        return
     if absent and len(absent) == len(wanted):
         raise StreamfmError(f"none of the model's columns, such as {absent[0]!r}, is among {_some(names)}")
     if absent:
@@ -101,7 +103,7 @@ def _some(names: Sequence[str]) -> str:
 
 
 @inline
-def _read_row(columns: Columns, found: Cells, row: int) -> tuple[int, int]:
+def _read_row(columns: Columns, found: Cells, row: int, sparse: bool) -> tuple[int, int]:
     """Returns a `Reason` as a number, and the count of cells."""
     clear_cells(found)
     count = size = 0
@@ -109,6 +111,8 @@ def _read_row(columns: Columns, found: Cells, row: int) -> tuple[int, int]:
         for pick in range(columns.bounds[row, column], columns.bounds[row + 1, column]):
             at = columns.picks[pick]
             text = text_of(columns.data, columns.offsets[at], columns.offsets[at + 1])
+            if sparse and text.stop == text.start:  # a row has no other way to leave a field out
+                continue
             if count == MAX_VALUES:
                 return Reason.TOO_MANY_VALUES.value, 0
             if columns.forms[column] == _OBJECT and text.stop > text.start:
@@ -123,7 +127,7 @@ def read_table(columns: Columns, rules: Rules, found: Cells, batch: Batch, first
     """Fill in the batch from event `first` on. Returns the event for which it has no room, or else their count."""
     for event in range(first, len(batch.reason)):
         if not batch.reason[event]:
-            batch.reason[event], count = _read_row(columns, found, event)
+            batch.reason[event], count = _read_row(columns, found, event, rules.sparse)
             if not has_room(rules, batch, event, count):
                 return event
         assemble(rules, found, batch, event)

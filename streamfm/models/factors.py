@@ -9,18 +9,24 @@ FFM comes here only with lists, whose rows are summed first; `blocks` takes its 
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamfm.compiled.jit import inline, outline
 from streamfm.compiled.simd import (
     LANES,
     QUAD,
     fma,
+    fma_quad,
     load,
+    load_quad,
     prefetch,
     splat,
+    splat_quad,
     spread,
     store,
+    store_quad,
     total,
+    total_quad,
     transpose,
 )
 from streamfm.models.adagrad import F32, step_lanes
@@ -31,6 +37,7 @@ from streamfm.models.weights import (
     START_STRETCHES,
     VALUE,
     Event,
+    Floats,
     Start,
     Weights,
     Workspace,
@@ -104,6 +111,16 @@ def _partners_of(weights: Weights, work: Workspace, event: Event, i: int) -> int
     return int(field * width)
 
 
+@inline
+def _share(weights: Weights, event: Event, i: int, partners: Floats, start: int) -> F32:
+    """x_i ⟨v_i, t_i⟩"""
+    row, upcoming, product = _row_start(weights, event.row[i]), _next_events_row(weights, event, i), splat(0)
+    for lane in range(0, _width(weights), LANES):
+        prefetch(weights.factors, upcoming + lane)
+        product = fma(load(weights.factors, row + lane), load(partners, start + lane), product)
+    return np.float32(event.x[i] * total(product))
+
+
 @outline
 def factor_term(weights: Weights, work: Workspace, event: Event) -> F32:
     _sum_rows(weights, work, event)
@@ -111,15 +128,44 @@ def factor_term(weights: Weights, work: Workspace, event: Event) -> F32:
         _transpose_sums(weights, work)
     term = np.float32(0)
     for i in range(event.first, event.stop):
-        row, partners = _row_start(weights, event.row[i]), _partners_of(weights, work, event, i)
-        upcoming, product = _next_events_row(weights, event, i), splat(0)
-        for lane in range(0, _width(weights), LANES):
-            prefetch(weights.factors, upcoming + lane)
-            product = fma(load(weights.factors, row + lane), load(work.partners, partners + lane), product)
-        share = event.x[i] * total(product)
+        share = _share(weights, event, i, work.partners, _partners_of(weights, work, event, i))
         work.slopes[FACTOR_GAIN, event.field[i]] += share
         term += _gain(weights, event.field[i]) * share
     return np.float32(0.5) * term
+
+
+@inline
+def factors_between(weights: Weights, work: Workspace, event: Event) -> F32:
+    """The pairs between these features and those, in other fields, that `factor_term` last saw."""
+    partners, stride = (work.sums, 0) if weights.model == FM else (work.partners, _width(weights))
+    term = np.float32(0)
+    for i in range(event.first, event.stop):
+        term += _gain(weights, event.field[i]) * _share(weights, event, i, partners, event.field[i] * stride)
+    return term
+
+
+@inline
+def few_fields_term(weights: Weights, sums: Floats, event: Event, fields: NDArray[np.int64]) -> F32:
+    """FFM's term for features that fill just these fields, at a cost that does not depend on the other fields.
+
+    Each feature meets the sums of those before it, and then joins them: sums[a][b] is Σ s_j v_{j,b} over field a.
+    """
+    count, term = len(fields), splat_quad(0)
+    for plane in range(0, _width(weights), (weights.fields + QUAD - 1) // QUAD * QUAD * QUAD):
+        a = -1
+        for i in range(event.first, event.stop):
+            is_first = i == event.first or event.field[i] != event.field[i - 1]
+            a += is_first
+            row, met = _row_start(weights, event.row[i]) + plane, splat_quad(0)
+            scale = splat_quad(event.x[i] * _gain(weights, event.field[i]))
+            for b in range(a + 1 - is_first):
+                own = load_quad(weights.factors, row + fields[b] * QUAD)
+                met = fma_quad(own, load_quad(sums, (b * count + a) * QUAD), met)
+            term = fma_quad(scale, met, term)
+            for b in range(a, count):
+                own, at = load_quad(weights.factors, row + fields[np.uint64(b)] * QUAD), (a * count + b) * QUAD
+                store_quad(sums, at, fma_quad(scale, own, splat_quad(0) if is_first else load_quad(sums, at)))
+    return np.float32(total_quad(term))
 
 
 @outline

@@ -22,7 +22,7 @@ Rows = NDArray[np.uint32]
 
 
 @inline
-def _event(batch: Batch, rows: Rows, number: int) -> Event:
+def event_of(batch: Batch, rows: Rows, number: int) -> Event:
     first, stop = np.int64(batch.offsets[number]), np.int64(batch.offsets[number + 1])
     return Event(batch.field, batch.key, batch.value, rows, int(first), int(first if batch.reason[number] else stop))
 
@@ -41,6 +41,11 @@ def _is_square(weights: Weights, event: Event) -> bool:
 
 
 @inline
+def clipped(logit: F32) -> F32:
+    return np.float32(-MAX_LOGIT if logit < -MAX_LOGIT else MAX_LOGIT if logit > MAX_LOGIT else logit)
+
+
+@inline
 def _logit(weights: Weights, work: Workspace, event: Event) -> F32:
     for lane in range(0, work.slopes.size, LANES):
         store(work.slopes, lane, splat(0))
@@ -51,7 +56,7 @@ def _logit(weights: Weights, work: Workspace, event: Event) -> F32:
         logit += block_term(weights, work, event)
     elif weights.model >= FM:
         logit += factor_term(weights, work, event)
-    return np.float32(-MAX_LOGIT if logit < -MAX_LOGIT else MAX_LOGIT if logit > MAX_LOGIT else logit)
+    return clipped(logit)
 
 
 @inline
@@ -92,9 +97,9 @@ def _admit_new(table: Table, weights: Weights, event: Event, new: Rows) -> int:
 def score(table: Table, weights: Weights, work: Workspace, batch: Batch, rows: Rows, logits: Floats) -> None:
     for number in range(-1, len(logits)):
         if number + 1 < len(logits):
-            _find_rows(table, weights, _event(batch, rows, number + 1))
+            _find_rows(table, weights, event_of(batch, rows, number + 1))
         if number >= 0:
-            logits[number] = np.nan if batch.reason[number] else _logit(weights, work, _event(batch, rows, number))
+            logits[number] = np.nan if batch.reason[number] else _logit(weights, work, event_of(batch, rows, number))
 
 
 @kernel
@@ -110,13 +115,13 @@ def learn(
 ) -> None:
     """`rows` has room for every feature twice: for its row, and for listing it as new."""
     rows, new = rows[: len(batch.key)], rows[len(batch.key) :]
-    _find_rows(table, weights, _event(batch, rows, 0))
+    _find_rows(table, weights, event_of(batch, rows, 0))
     for number in range(len(logits)):
-        event = _event(batch, rows, number)
+        event = event_of(batch, rows, number)
         admitted = _admit_new(table, weights, event, new)
         # The table is now as the next event will find it, so its rows can be fetched while this one is learned.
         if number + 1 < len(logits):
-            _find_rows(table, weights, _event(batch, rows, number + 1))
+            _find_rows(table, weights, event_of(batch, rows, number + 1))
         if batch.reason[number]:
             logits[number] = np.nan
             continue

@@ -15,14 +15,20 @@ def _slot(weights: Weights, left: np.uint64, right: np.uint64) -> np.uint32:
     return np.uint32(np.uint64(product) * np.uint64(len(weights.pairs)) >> np.uint64(32))
 
 
+@inline
+def pair_partners(weights: Weights, key: np.uint64, others: Event, first: int) -> F32:
+    """Σ_j w_h(key,j) x_j, over the features of `others` from `first` on."""
+    partners = np.float32(0)
+    for j in range(first, others.stop):
+        partners += weights.pairs[_slot(weights, key, others.key[j]), VALUE] * others.x[j]
+    return partners
+
+
 @outline
 def pair_term(weights: Weights, event: Event) -> F32:
     term = np.float32(0)
     for i in range(event.first, event.stop):
-        partners = np.float32(0)
-        for j in range(i + 1, event.stop):
-            partners += weights.pairs[_slot(weights, event.key[i], event.key[j]), VALUE] * event.x[j]
-        term += partners * event.x[i]
+        term += pair_partners(weights, event.key[i], event, i + 1) * event.x[i]
     return term
 
 

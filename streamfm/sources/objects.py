@@ -3,26 +3,29 @@
 import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
+from streamfm.compiled.text import NEWLINE
 from streamfm.errors import Reason, StreamfmError
 from streamfm.sources.chunk import Chunk, Spans
 from streamfm.sources.formats import INDENTED_OBJECT
 from streamfm.sources.framing import frame_json_lines
 from streamfm.sources.tables import rows_to_take
 
-# One dict or JSON text, several of them, JSON lines as one text, or a pandas, polars or pyarrow frame.
+# One dict or JSON text, several of them, JSON lines as one text, `Spans` of JSON, or a pandas, polars or pyarrow frame.
 Events = Any
 
 _BYTES = (bytes, bytearray, memoryview)
 _PLAIN_TYPES = frozenset({str, int, bool, type(None), date, datetime, Decimal})
+_UNWRITABLE = (TypeError, ValueError, RecursionError)
 _NOT_FINITE = msgspec.Raw(b"NaN")  # msgspec would write null, which is not counted, and is a weight of 1
 
 
@@ -30,6 +33,8 @@ def chunks_of(events: Events, size: int) -> Iterator[Chunk]:
     """The events in order, at most `size` to a chunk."""
     if isinstance(events, Mapping):
         yield _encode([events])
+    elif isinstance(events, Spans):
+        yield from chunk_in_memory(np.zeros(len(events.starts), np.uint8), events).split(size)
     elif isinstance(events, (str, *_BYTES)):
         yield from _json_lines(_as_json(events)).split(size)
     elif hasattr(events, "__arrow_c_stream__"):
@@ -40,6 +45,21 @@ def chunks_of(events: Events, size: int) -> Iterator[Chunk]:
             yield _encode(some)
     else:
         raise StreamfmError(f"events must be dicts, JSON bytes or a frame, not {type(events).__name__}")
+
+
+def single_record(events: Events) -> bytes | None:
+    """The JSON of what is plainly one event, without the cost of a chunk. Anything else needs `chunks_of`."""
+    kind = type(events)
+    if kind is list and len(events) == 1 and type(events[0]) is dict:
+        kind, events = dict, events[0]
+    if kind is dict:
+        try:
+            return _ENCODER.encode(events if _is_plain(events.values()) else _plain(events))
+        except _UNWRITABLE:
+            return None
+    if kind is Spans and len(events.starts) == 1:
+        return Spans.record(events, 0)
+    return bytes(events) if kind is bytes and events.find(b"\n", 0, -1) < 0 else None
 
 
 def chunk_in_memory(flaws: Any, raw: Spans | None = None, table: pa.Table | None = None) -> Chunk:
@@ -62,8 +82,13 @@ def _frame_chunks(frame: Any, size: int) -> Iterator[Chunk]:
         # A pandas column may mix types, as in [7, "a"], and an Arrow column may not.
         singles = {name: str for name, kind in frame.dtypes.items() if kind == np.float32}
         cells = frame.astype(singles).astype(dict.fromkeys(singles, float)).astype(object)
-        return chunks_of(cells.where(frame.notna(), None).to_dict("records"), size)
+        rows = cells.where(frame.notna(), None).to_dict("records")
+        return chunks_of(({name: cell for name, cell in row.items() if cell is not None} for row in rows), size)
     return chunk_in_memory(np.zeros(len(table), np.uint8), table=table).split(rows_to_take(table, size))
+
+
+def _is_plain(values: Iterable[Any]) -> bool:
+    return _PLAIN_TYPES.issuperset(map(type, values))
 
 
 def _plain(value: Any) -> Any:
@@ -73,7 +98,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else _NOT_FINITE
     if isinstance(value, (dict, Mapping)):  # a dict is told sooner
-        if type(value) is dict and _PLAIN_TYPES.issuperset(map(type, value.values())):
+        if type(value) is dict and _is_plain(value.values()):
             return value
         return {key: member if type(member) in _PLAIN_TYPES else _plain(member) for key, member in value.items()}
     if isinstance(value, (list, tuple, set, frozenset, np.ndarray)):
@@ -105,12 +130,24 @@ def _as_json(event: Any) -> bytes:
     return bytes(event) if isinstance(event, _BYTES) else _ENCODER.encode(_plain(event))
 
 
+def _encode_dicts(events: list[dict[Any, Any]]) -> Spans:
+    is_plain = _is_plain(chain.from_iterable(map(dict.values, events)))
+    data = np.frombuffer(_ENCODER.encode_lines(events if is_plain else list(map(_plain, events))), np.uint8)
+    stops = np.flatnonzero(data == NEWLINE)
+    if len(stops) != len(events):
+        raise ValueError("a msgspec.Raw holds a line break")
+    return Spans(data, np.append(0, stops[:-1] + 1), stops)
+
+
 def _encode(events: list[Any]) -> Chunk:
     flaws, texts = np.zeros(len(events), np.uint8), []
+    if set(map(type, events)) == {dict}:
+        with suppress(*_UNWRITABLE):  # the loop below finds which event it was
+            return chunk_in_memory(flaws, _encode_dicts(events))
     for index, event in enumerate(events):
         try:
             texts.append(_as_json(event))
-        except (TypeError, ValueError, RecursionError) as error:
+        except _UNWRITABLE as error:
             texts.append(b"")
             flaws[index] = Reason.TOO_DEEP if isinstance(error, RecursionError) else Reason.NOT_A_VALUE
     bounds = np.cumsum([0, *map(len, texts)])

@@ -1,0 +1,162 @@
+"""Scores many candidates in one context.
+
+The fields that candidates have are *varying*, and the rest are *fixed*. The terms of the fixed fields are worked out
+once. A candidate adds those of the varying fields, in which it takes the context's values wherever it has none.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamfm.compiled.jit import entry_point, inline, kernel
+from streamfm.compiled.simd import prefetch
+from streamfm.errors import Reason
+from streamfm.features.batch import Batch
+from streamfm.limits import MAX_VALUES
+from streamfm.models.adagrad import F32
+from streamfm.models.factors import few_fields_term
+from streamfm.models.kernels import Rows, clipped, event_of
+from streamfm.models.linear import linear_term
+from streamfm.models.model import Model
+from streamfm.models.parts import pairs_between, pairs_within, part_of
+from streamfm.models.shape import Shape
+from streamfm.models.table import Table, look_up
+from streamfm.models.weights import FFM, VALUE, Event, Floats, Weights, Workspace
+
+# A field is rare if it has at most one value for this many candidates.
+_RARE = 8
+
+
+class _Room(NamedTuple):
+    fixed_work: Workspace
+    varying_work: Workspace
+    merged: Event
+    """The fixed features, then one candidate's varying features, then the next one's rows, for prefetching."""
+    context_rows: Rows
+    context_starts: NDArray[np.int64]
+    """Where each field's features start in the context."""
+    holders: NDArray[np.int64]
+    """How many values the candidates have in each field."""
+    varying: NDArray[np.int64]
+
+
+class Ranker:
+    """Holds working memory, so each thread needs its own."""
+
+    def __init__(self, shape: Shape) -> None:
+        field, key, x, row = (np.zeros(2 * MAX_VALUES, kind) for kind in ("u2", "u8", "f4", "u4"))
+        self._room = _Room(
+            Workspace.allocate(shape),
+            Workspace.allocate(shape),
+            Event(field, key, x, row, 0, 0),
+            np.zeros(MAX_VALUES, np.uint32),
+            *np.zeros((3, shape.fields + 1), np.int64),
+        )
+        self._rank = _rank
+
+    def __call__(self, model: Model, context: Batch, candidates: Batch) -> Floats:
+        """Each sparse candidate's logit. NaN for a rejected one, which includes one that is too large once merged."""
+        rows, logits = np.empty(len(candidates.key), np.uint32), np.full(len(candidates.reason), np.nan, np.float32)
+        arguments = model.table, model.weights, self._room, context, candidates, rows, logits
+        if self._rank is _rank:
+            self._rank = entry_point(_rank, *arguments)
+        self._rank(*arguments)
+        return logits
+
+
+@inline
+def _copy(source: Event, i: int, merged: Event, end: int) -> int:
+    at, to = np.uint64(i), np.uint64(end)
+    merged.field[to], merged.key[to] = source.field[at], source.key[at]
+    merged.x[to], merged.row[to] = source.x[at], source.row[at]
+    return end + 1
+
+
+@inline
+def _copy_field(room: _Room, context: Event, field: int, end: int) -> int:
+    for i in range(room.context_starts[field], room.context_starts[field + 1]):
+        end = _copy(context, i, room.merged, end)
+    return end
+
+
+@inline
+def _survey(room: _Room, context: Event, candidates: Event) -> None:
+    for i in range(context.stop):
+        room.context_starts[context.field[i] + 1] = i + 1
+    for field in range(len(room.holders)):
+        room.holders[field] = 0
+    for i in range(candidates.stop):
+        room.holders[candidates.field[i]] += 1
+
+
+@inline
+def _divide(room: _Room, context: Event, fields: int, few: int) -> tuple[Event, NDArray[np.int64]]:
+    """The fixed features, and the varying fields: those in which candidates have more than a `few` values."""
+    end = count = 0
+    for field in range(fields):
+        if room.holders[field] > few:
+            room.varying[count] = field
+            count += 1
+        else:
+            end = _copy_field(room, context, field, end)
+    return part_of(room.merged, 0, end), room.varying[:count]
+
+
+@inline
+def _merge(room: _Room, context: Event, candidate: Event, varying: NDArray[np.int64], end: int) -> tuple[bool, int]:
+    """Append the varying features. Returns whether they include all of the candidate's, and where they end."""
+    i = candidate.first
+    for field in varying:
+        first = i
+        while i < candidate.stop and candidate.field[np.uint64(i)] == field:
+            end = _copy(candidate, i, room.merged, end)
+            i += 1
+        if i == first:
+            end = _copy_field(room, context, field, end)
+    return i == candidate.stop, end
+
+
+@inline
+def _note_upcoming(weights: Weights, candidate: Event, own: Event) -> None:
+    """The terms prefetch the rows that follow an event's own."""
+    for at in range(min(own.stop - own.first, len(candidate.row) - candidate.stop)):
+        own.row[np.uint64(own.stop + at)] = row = candidate.row[np.uint64(candidate.stop + at)]
+        prefetch(weights.linear, row * weights.linear.shape[1])
+
+
+@inline
+def _varying_terms(weights: Weights, room: _Room, fixed: Event, own: Event, varying: NDArray[np.int64]) -> F32:
+    terms = linear_term(weights, room.varying_work, own) + pairs_between(weights, room.fixed_work, fixed, own)
+    if weights.model == FFM:
+        return terms + few_fields_term(weights, room.varying_work.sums, own, varying)
+    return terms + pairs_within(weights, room.varying_work, own)
+
+
+@kernel
+def _rank(table: Table, weights: Weights, room: _Room, shared: Batch, batch: Batch, rows: Rows, logits: Floats) -> None:
+    context = event_of(shared, room.context_rows, 0)
+    look_up(table, context.key, context.row, context.first, context.stop)
+    look_up(table, batch.key, rows, 0, len(rows))
+    _survey(room, context, Event(batch.field, batch.key, batch.value, rows, 0, len(rows)))
+    # Candidates with a rare field wait for a second round, so that the others do not pay for it.
+    for few in (len(logits) // _RARE, 0):
+        fixed, varying = _divide(room, context, weights.fields, few)
+        base = weights.bias[0, VALUE] + linear_term(weights, room.fixed_work, fixed)
+        base += pairs_within(weights, room.fixed_work, fixed)
+        waiting = False
+        for number in range(len(logits)):
+            if batch.reason[number] or not np.isnan(logits[number]):
+                continue
+            candidate = event_of(batch, rows, number)
+            fits, end = _merge(room, context, candidate, varying, fixed.stop)
+            if not fits:
+                waiting = True
+            elif end > MAX_VALUES:
+                batch.reason[number] = Reason.TOO_MANY_VALUES.value
+            else:
+                own = part_of(room.merged, fixed.stop, end)
+                _note_upcoming(weights, candidate, own)
+                logits[number] = clipped(base + _varying_terms(weights, room, fixed, own, varying))
+        if not waiting:
+            break

@@ -1,0 +1,43 @@
+"""Says why an event got its score, in a form that JSON can hold."""
+
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+
+from streamfm.features.batch import Batch
+from streamfm.features.schema import Schema
+from streamfm.models.model import Model, probabilities
+from streamfm.models.shares import Shares
+from streamfm.models.weights import VALUE, Workspace
+
+
+def explanation(model: Model, schema: Schema, work: Workspace, event: Batch) -> dict[str, Any]:
+    shares, bias = Shares.of(model, work, event), float(model.weights.bias[0, VALUE])
+    names, starts = [field.name for field in schema.fields], shares.starts[:-1]
+    counts, pairs = np.diff(shares.starts).tolist(), shares.pairs.tolist()
+    unseen = np.add.reduceat(shares.rows == 0, starts, dtype=np.int64).tolist()
+    missing = [key == field.missing_key for key, field in zip(event.key[starts].tolist(), schema.fields, strict=True)]
+    by_field = [{"field": name, "share": share} for name, share in zip(names, shares.linear.tolist(), strict=True)]
+    by_pair = [
+        {"fields": [names[f], names[g]], "share": pairs[f][g]}
+        for f, g in combinations_with_replacement(range(len(names)), 2)
+        if model.shape.model != "lr" and (f != g or counts[f] > 1)
+    ]
+    return {
+        "score": float(probabilities(model.score(event))[0]),
+        "logit": bias + float(shares.linear.sum(dtype=np.float64) + shares.pairs.sum(dtype=np.float64)),
+        "bias": bias,
+        "fields": _largest_first(by_field),
+        "pairs": _largest_first(by_pair),
+        "unseen": [
+            {"field": name, "count": unseen[f], "of": counts[f]}
+            for f, name in enumerate(names)
+            if unseen[f] and not missing[f]
+        ],
+        "missing": [name for f, name in enumerate(names) if missing[f]],
+    }
+
+
+def _largest_first(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return sorted(entries, key=lambda entry: -abs(entry["share"]))
