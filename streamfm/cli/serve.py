@@ -1,11 +1,14 @@
 """`streamfm serve`"""
 
 import logging
+from contextlib import closing
+from functools import partial
 
-from streamfm.cli.console import stop_on_signal
+from streamfm.cli.console import log_to_stderr, stop_on_signal
 from streamfm.serving.app import scoring_app
 from streamfm.serving.http import listen, server_for, url_of
 from streamfm.serving.scorer import Scorer
+from streamfm.serving.workers import supervise
 from streamfm.settings import Settings
 from streamfm.snapshots.store import Store
 
@@ -19,11 +22,20 @@ def run_server(settings: Settings) -> None:
     store = Store(settings.store)
     if not store.names():
         log.info("waiting for the first snapshot in %s", store)
-    listener = listen(settings, DEFAULT_PORT if settings.port is None else settings.port)
-    scorer = Scorer(store)
-    app = scoring_app(scorer, settings)
-    scorer.follow()
-    # Uvicorn raises the signal again once it has shut down, and this takes it.
-    with stop_on_signal():
+    with listen(settings, DEFAULT_PORT if settings.port is None else settings.port) as listener:
         log.info("listening on %s", url_of(listener))
-        server_for(app).run([listener])
+        if settings.workers > 1:
+            supervise(partial(_start_scorer, settings.store), settings, listener)
+            return
+        # Uvicorn raises the signal again once it has shut down, and this takes it.
+        with stop_on_signal() as stop, closing(_start_scorer(settings.store)) as scorer:
+            server = server_for(scoring_app(scorer, settings))
+            if not stop.is_set():
+                server.run([listener])
+
+
+def _start_scorer(location: str) -> Scorer:
+    log_to_stderr()  # a worker starts with no logging set up
+    scorer = Scorer(Store(location))
+    scorer.follow()
+    return scorer

@@ -1,97 +1,116 @@
-"""The scoring service."""
+"""The scoring service. `openapi` describes what it takes and answers."""
 
-import time
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-import numpy as np
-from prometheus_client import CollectorRegistry, Counter, Histogram
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
+import msgspec
+from prometheus_client import CollectorRegistry
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from streamfm.errors import RejectedEvents, StreamfmError
 from streamfm.features.envelope import EnvelopeReader
-from streamfm.limits import MAX_REQUEST_BYTES
+from streamfm.serving.endpoint import Endpoint
 from streamfm.serving.http import json_response, service
+from streamfm.serving.metrics import ScorerMetrics
+from streamfm.serving.openapi import describe_api
 from streamfm.serving.scorer import Scorer
+from streamfm.serving.version import Version
 from streamfm.settings import Settings
-from streamfm.sources.objects import chunk_in_memory
 
 _NO_MODEL = "no snapshot is loaded yet"
-_LATENCY_BUCKETS = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5]
 
 
-class _SnapshotMetrics(Collector):
-    def __init__(self, scorer: Scorer) -> None:
-        self._scorer = scorer
-
-    def collect(self) -> Iterator[Metric]:
-        failures = self._scorer.load_failures
-        yield CounterMetricFamily("streamfm_scorer_load_failures", "Failed attempts to load a snapshot.", failures)
-        if version := self._scorer.version:
-            created = version.manifest.created
-            yield GaugeMetricFamily(
-                "streamfm_scorer_snapshot_timestamp_seconds", "When the snapshot in use was written.", created
-            )
+class _OneEvent(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    events: tuple[msgspec.Raw]
 
 
-async def _body(request: Request) -> bytes:
-    too_large = HTTPException(413, f"the body is larger than {MAX_REQUEST_BYTES >> 20} MiB")
-    if int(request.headers.get("content-length", 0)) > MAX_REQUEST_BYTES:
-        raise too_large
-    body = bytearray()
+_read_one_event = msgspec.json.Decoder(_OneEvent).decode
+
+
+def _score_one(version: Version, body: bytes) -> dict[str, Any] | None:
+    """The reply, if the body is one sound event on one line. Making spans for it takes longer than scoring it."""
     try:
-        async for piece in request.stream():
-            body += piece
-            if len(body) > MAX_REQUEST_BYTES:
-                raise too_large
-    except ClientDisconnect:
-        raise HTTPException(400, "the body was cut short") from None
-    return bytes(body)
+        event = bytes(_read_one_event(body).events[0])
+        return None if b"\n" in event else {"scores": version.score(event).tolist()}
+    except (msgspec.DecodeError, RecursionError, UnicodeError, StreamfmError):
+        return None
 
 
-def scoring_app(scorer: Scorer, settings: Settings) -> ASGIApp:
+class _Operation(NamedTuple):
+    name: str
+    is_list: dict[str, bool]
+    """The body's members, in the order that `run` takes them after the version."""
+    run: Callable[..., dict[str, Any]]
+    shortcut: Callable[[Version, bytes], dict[str, Any] | None] | None = None
+
+    @property
+    def usage(self) -> str:
+        members = (f'"{name}": {"[...]" if is_list else "{...}"}' for name, is_list in self.is_list.items())
+        return f"the body must be {{{', '.join(members)}}}"
+
+
+_OPERATIONS = (
+    _Operation(
+        "score", {"events": True}, lambda version, events: {"scores": version.score(events).tolist()}, _score_one
+    ),
+    _Operation(
+        "rank",
+        {"context": False, "candidates": True},
+        lambda version, context, candidates: {"scores": version.rank(context, candidates).tolist()},
+    ),
+    _Operation("explain", {"event": False}, lambda version, event: version.explain(event)),
+)
+
+
+def scoring_app(scorer: Scorer, settings: Settings, metrics: ScorerMetrics | None = None) -> ASGIApp:
+    metrics = metrics or ScorerMetrics(scorer)
     registry = CollectorRegistry()
-    registry.register(_SnapshotMetrics(scorer))
-    requests = Counter("streamfm_scorer_requests", "Scoring requests.", ["status"], registry=registry)
-    scored = Counter("streamfm_scorer_events", "Events scored.", registry=registry)
-    latency = Histogram(
-        "streamfm_scorer_request_seconds", "Time to answer.", buckets=_LATENCY_BUCKETS, registry=registry
-    )
+    registry.register(metrics)
     read_envelope = EnvelopeReader()
     read_envelope(b"{}")
 
-    def answer(body: bytes) -> Response:
-        if (version := scorer.version) is None:
-            raise HTTPException(503, _NO_MODEL)
+    def why_unready() -> str | None:
+        if scorer.version is None:
+            return _NO_MODEL
+        return "another worker has no snapshot loaded yet" if metrics.workers("loading") else None
+
+    routes = [
+        Route(f"/v1/{operation.name}", _endpoint(operation, scorer, read_envelope, metrics), methods=["POST"])
+        for operation in _OPERATIONS
+    ]
+    routes.append(Route("/openapi.json", json_response(describe_api()), methods=["GET"]))
+    return service(routes, registry, why_unready, settings, one_process=not metrics.is_shared)
+
+
+def _endpoint(operation: _Operation, scorer: Scorer, read_envelope: EnvelopeReader, metrics: ScorerMetrics) -> Endpoint:
+    count_events = metrics.events.labels(operation.name).inc
+    _, is_list, run, shortcut = operation
+
+    def answer_in_full(version: Version, body: bytes) -> tuple[int, dict[str, Any], int]:
+        """The status, the reply, and how many events were scored."""
+        members = read_envelope(body)
+        if {name: member.is_list for name, member in members.items()} != is_list:
+            raise StreamfmError(operation.usage)
+        arguments = [members[name].items for name in is_list]
         try:
-            members = read_envelope(body)
-            if members.keys() != {"events"} or not members["events"].is_list:
-                raise StreamfmError('the body must be {"events": [...]}')
-            events = members["events"].items
-            scores = version.score([chunk_in_memory(np.zeros(len(events.starts), np.uint8), events)])
+            return 200, run(version, *arguments), len(arguments[-1].starts)
         except RejectedEvents as error:
             rejected = [{"index": index, "reason": reason.label} for index, reason in error.reasons.items()]
             reply = {"error": str(error), "rejected": rejected, "scores": error.scores.tolist()}
-            return json_response(reply | {"snapshot": version.manifest.name}, 422)
-        except StreamfmError as error:
-            raise HTTPException(400, str(error)) from None
-        scored.inc(len(scores))
-        return json_response({"scores": scores.tolist(), "snapshot": version.manifest.name})
+            return 422, reply, len(error.scores) - len(rejected)
 
-    async def score(request: Request) -> Response:
-        started = time.perf_counter()
-        try:
-            response = answer(await _body(request))
-        except HTTPException as refusal:
-            response = json_response({"error": refusal.detail}, refusal.status_code)
-        requests.labels(response.status_code).inc()
-        latency.observe(time.perf_counter() - started)
-        return response
+    # It never awaits, so the shared reader's spans stay valid and no version outlives its request.
+    def answer(body: bytes) -> tuple[int, dict[str, Any]]:
+        if (version := scorer.version) is None:
+            raise HTTPException(503, _NO_MODEL)
+        if shortcut and (reply := shortcut(version, body)):
+            status, events = 200, 1
+        else:
+            status, reply, events = answer_in_full(version, body)
+        count_events(events)
+        reply["snapshot"] = version.manifest.name
+        return status, reply
 
-    routes = [Route("/v1/score", score, methods=["POST"])]
-    return service(routes, registry, lambda: None if scorer.version else _NO_MODEL, settings)
+    return Endpoint(answer, metrics.recorder(operation.name))

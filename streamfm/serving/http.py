@@ -4,7 +4,7 @@ import hmac
 import ipaddress
 import socket
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -12,7 +12,6 @@ import msgspec
 import uvicorn
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 from starlette.applications import Starlette
-from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -20,14 +19,16 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from streamfm.errors import StreamfmError
+from streamfm.serving.endpoint import Endpoint
 from streamfm.settings import Settings
 
 _OPEN_PATHS = {"/healthz", "/readyz"}
+_NO_TOKEN = "this needs the header 'Authorization: Bearer TOKEN'"
 _SHUTDOWN_SECONDS = 10
 
 
-def json_response(content: Any, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(content), status, media_type="application/json")
+def json_response(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(msgspec.json.encode(content), status, headers, media_type="application/json")
 
 
 def service(
@@ -35,8 +36,10 @@ def service(
     registry: CollectorRegistry,
     why_unready: Callable[[], str | None],
     settings: Settings,
+    one_process: bool = True,
 ) -> ASGIApp:
-    ProcessCollector(registry=registry)
+    if one_process:  # among several, each scrape would describe whichever answered it
+        ProcessCollector(registry=registry)
 
     async def live(_: Request) -> Response:
         return json_response({"status": "ok"})
@@ -50,26 +53,28 @@ def service(
 
     async def refuse(_: Request, error: Exception) -> Response:
         assert isinstance(error, HTTPException)
-        return json_response({"error": error.detail}, error.status_code)
+        return json_response({"error": error.detail}, error.status_code, error.headers)
 
     common = [Route("/healthz", live), Route("/readyz", ready), Route("/metrics", metrics)]
     app = Starlette(routes=[*routes, *common], exception_handlers={HTTPException: refuse})
-    token = settings.token and settings.token.get_secret_value()
-    return _with_token(app, token) if token else app
+    endpoints = {route.path: route.endpoint for route in routes if isinstance(route.endpoint, Endpoint)}
+    token = settings.token.get_secret_value().encode() if settings.token else b""
+    refusal = json_response({"error": _NO_TOKEN}, 401, {"www-authenticate": "Bearer"})
 
-
-def _with_token(app: ASGIApp, token: str) -> ASGIApp:
-    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
-        allowed = scheme.lower() == "bearer" and hmac.compare_digest(given.encode("latin-1"), token.encode())
-        if allowed or scope["path"] in _OPEN_PATHS:
-            await app(scope, receive, send)
-        else:
-            refusal = json_response({"error": "this needs the header 'Authorization: Bearer TOKEN'"}, 401)
-            refusal.headers["www-authenticate"] = "Bearer"
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        if token and scope["path"] not in _OPEN_PATHS and not _bears(scope, token):
             await refusal(scope, receive, send)
+        elif scope["method"] == "POST" and (endpoint := endpoints.get(scope["path"])):
+            await endpoint(scope, receive, send)  # past Starlette's middleware and router
+        else:
+            await app(scope, receive, send)
 
-    return guarded
+    return dispatch
+
+
+def _bears(scope: Scope, token: bytes) -> bool:
+    scheme, _, given = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
+    return bool(scheme.lower() == b"bearer") and hmac.compare_digest(given, token)
 
 
 def listen(settings: Settings, port: int | None, preferred: int = 0) -> socket.socket:
@@ -92,8 +97,8 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def server_for(app: ASGIApp) -> uvicorn.Server:
-    config = uvicorn.Config(
+def server_config(app: Callable[..., Any], **options: Any) -> uvicorn.Config:
+    return uvicorn.Config(
         app,
         lifespan="off",
         ws="none",
@@ -103,8 +108,12 @@ def server_for(app: ASGIApp) -> uvicorn.Server:
         server_header=False,
         timeout_keep_alive=75,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        **options,
     )
-    return uvicorn.Server(config)
+
+
+def server_for(app: ASGIApp) -> uvicorn.Server:
+    return uvicorn.Server(server_config(app))
 
 
 @contextmanager
