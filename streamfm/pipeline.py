@@ -3,6 +3,7 @@
 One thread reads and featurises, and the caller's learns. Both spend their time in kernels that release the GIL.
 """
 
+import logging
 import queue
 import threading
 import time
@@ -22,6 +23,8 @@ from streamfm.settings import Settings
 from streamfm.sources.chunk import Chunk, Source
 from streamfm.sources.objects import chunks_of
 
+log = logging.getLogger(__name__)
+
 Item = TypeVar("Item")
 Chunks = Iterator[Chunk | None]
 
@@ -30,7 +33,8 @@ _SAMPLE_BYTES = 32 << 20
 # A live stream is sampled until it pauses with this many records in hand, or for this long after its first.
 _ENOUGH_RECORDS = 1000
 _SAMPLE_SECONDS = 3
-# A resumed run that finds fewer new records than this just counts the bad ones.
+_SECONDS_IF_FEW = 30
+# Too few to choose fields from while more may come, or to stop a resumed run for.
 _FEW_RECORDS = 100
 
 
@@ -40,17 +44,18 @@ def train(
     """Learn until the source ends or `stop` is set. Closes the learner, with a last checkpoint, and the source."""
     is_new = learner.state is None
     # Stopping a stream that has been learning would only stop it again at each restart.
-    trial = Trial(is_needed=is_new or source.status.bytes_total is not None)
+    is_on_trial = (is_new or source.status.bytes_total is not None) and not learner.settings.keep_going
+    trial = Trial(is_on_trial, known_origins=set() if is_new else set(learner.positions))
     try:
         with closing(source.read(learner.positions)) as reading:
             chunks = _until(stop, reading)
-            if is_new:
+            if learner.needs_sample:
                 chunks = _start(learner, chunks, source, on_progress)
             with closing(in_background(_featurized(chunks, learner))) as deliveries:
                 for delivery in deliveries:
-                    if delivery:
+                    if delivery and learner.state:
                         learner.absorb(*delivery)
-                        trial.note(*delivery)
+                        trial.note(*delivery, learner.state.schema)
                     if not (trial.is_failing or _is_empty(delivery and delivery[0])) and learner.checkpoint_if_due():
                         _commit(source, learner)
                     on_progress()
@@ -71,7 +76,7 @@ def load_kernels() -> None:
 
 def _commit(source: Source, learner: Learner) -> None:
     if learner.snapshot:
-        source.commit(learner.snapshot.checkpoint.positions)
+        source.commit(learner.snapshot.saved.positions)
 
 
 def _is_empty(chunk: Chunk | None) -> bool:
@@ -88,7 +93,7 @@ def _until(stop: threading.Event, chunks: Chunks) -> Chunks:
 
 def _start(learner: Learner, chunks: Chunks, source: Source, on_progress: Callable[[], None]) -> Chunks:
     """Choose the fields from the first chunks. Returns all chunks again."""
-    sample, records, size, deadline = deque[Chunk](), 0, 0, None
+    sample, records, size, first_at = deque[Chunk](), 0, 0, None
     for chunk in chunks:
         on_progress()
         if chunk is not None:
@@ -97,8 +102,11 @@ def _start(learner: Learner, chunks: Chunks, source: Source, on_progress: Callab
         if records >= SAMPLE_RECORDS or size >= _SAMPLE_BYTES:
             break
         if records and source.status.bytes_total is None:
-            deadline = deadline or time.monotonic() + _SAMPLE_SECONDS
-            if (chunk is None and records >= _ENOUGH_RECORDS) or time.monotonic() > deadline:
+            first_at = first_at or time.monotonic()
+            patience = _SAMPLE_SECONDS if records >= _FEW_RECORDS else _SECONDS_IF_FEW
+            if (chunk is None and records >= _ENOUGH_RECORDS) or time.monotonic() > first_at + patience:
+                if records < _ENOUGH_RECORDS and not (learner.state or learner.settings.fields):
+                    log.warning("inferring the fields from only %d records; a [fields] table can list them", records)
                 break
     learner.start(sample, complete=True)
 

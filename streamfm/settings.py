@@ -1,8 +1,10 @@
 """Every setting, with its default and its range. docs/settings.md describes them."""
 
+import hashlib
+import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import (
@@ -64,6 +66,9 @@ def _fields(given: Any) -> Any:
 
 Duration = Annotated[float, BeforeValidator(_seconds), PlainSerializer(lambda seconds: f"{seconds:f}s")]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+Location = Annotated[
+    str, BeforeValidator(lambda given: str(given) if isinstance(given, PurePath) else given), Field(min_length=1)
+]
 Rate = Annotated[float, Field(ge=0, le=100)]
 Port = Annotated[int, Field(ge=0, le=65_535)]
 
@@ -110,21 +115,25 @@ class Settings(BaseModel):
     accept_gap: bool = False
 
     # The store
-    store: Path | None = None
+    store: Location | None = None
     no_store: bool = False
     checkpoint_every: Annotated[Interval, BeforeValidator(_interval)] = Interval(seconds=60)
+    publish_every: Annotated[Interval, BeforeValidator(_interval)] | None = None
+    delta_bits: Annotated[Literal[16, 32], BeforeValidator(int)] = 16
     keep: Annotated[int, Field(ge=2)] = 3
     keep_for: Duration = 7 * 86_400.0
     max_store_size: ByteSize | None = None
-    carry_from: Path | None = None
+    carry_from: Location | None = None
 
     # Rejected records
+    keep_going: bool = False
     dead_letters: Path | None = None
     dead_letters_size: ByteSize = ByteSize(64 << 20)
 
     # HTTP
     host: str = "127.0.0.1"
     port: Port | None = None
+    workers: Annotated[int, Field(ge=1, le=256)] = 1
     metrics_port: Port | None = None
     token: SecretStr | None = None
     no_token: bool = False
@@ -146,12 +155,14 @@ class Settings(BaseModel):
             raise ValueError("is not a text encoding that Python knows") from None
         return given
 
-    @field_validator("store", "carry_from", mode="before")
-    @classmethod
-    def _folder(cls, given: Any) -> Any:
-        if "://" in str(given):
-            raise ValueError("should be a folder")
-        return given
+    @property
+    def store_folder(self) -> Path | None:
+        return None if self.store is None or "://" in self.store else Path(self.store).expanduser().resolve()
+
+    @property
+    def store_tag(self) -> str | None:
+        """A short name for what belongs to this store but lives outside it."""
+        return self.store and f"streamfm-{hashlib.sha256(os.fsencode(self.store_folder or self.store)).hexdigest()[:8]}"
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Settings":

@@ -29,7 +29,9 @@ def _switch(name: str, meaning: str) -> Any:
     return typer.Option(name, help=meaning, show_default=False)
 
 
-StoreArgument = Annotated[str, typer.Argument(metavar="STORE", help="The folder that holds the snapshots.")]
+StoreArgument = Annotated[
+    str, typer.Argument(metavar="STORE", help="The folder or s3://bucket/prefix that holds the snapshots.")
+]
 Config = Annotated[Text, _option("FILE", "A TOML file of settings.")]
 Format = Annotated[Text, _option("json|csv|parquet", "The files' format, where it cannot be told.")]
 Separator = Annotated[Text, _option("CHAR", "Between CSV cells. Default: as in the first row.")]
@@ -70,7 +72,7 @@ def train(
         Texts, typer.Argument(metavar="SOURCE...", help="Files, globs, - or kafka://host:9092/topic.")
     ] = None,
     config: Config = None,
-    store: Annotated[Text, _option("DIR", "Where to keep snapshots. One that has a checkpoint is resumed.")] = None,
+    store: Annotated[Text, _option("DIR|URL", "Where to keep snapshots. One that has a checkpoint is resumed.")] = None,
     carry_from: Annotated[
         Text, _option("STORE", "Start a new store from this one's rows and positions.", "--from")
     ] = None,
@@ -95,6 +97,10 @@ def train(
     start: Start = None,
     until_end: UntilEnd = None,
     accept_gap: AcceptGap = None,
+    publish_every: Annotated[Text, _option("1s", "Also publish what has changed, this often. Default: never.")] = None,
+    keep_going: Annotated[
+        Switch, _switch("--keep-going", "Even if nearly all of the first records are rejected.")
+    ] = None,
     dead_letters: Annotated[Text, _option("FILE", "Where to keep rejected records. The log names the default.")] = None,
     metrics_port: Annotated[Text, _option("N", "Serve /metrics here. Default: 8401 for an endless Kafka run.")] = None,
     host: Host = None,
@@ -134,6 +140,7 @@ def serve(
     context: typer.Context,
     store: StoreArgument,
     config: Config = None,
+    workers: Annotated[Text, _option("N", "Processes, each with its own copy of the model. Default: 1.")] = None,
     port: Annotated[Text, _option("N", "Default: 8400; 0 is any free one.")] = None,
     host: Host = None,
     no_token: NoToken = None,
@@ -224,6 +231,7 @@ def rewind(
     store: StoreArgument,
     snapshot: OptionalSnapshot = None,
     skip: Annotated[Texts, _option("FROM..TO", "Leave out events between these times. May be repeated.")] = None,
+    forget_skips: Annotated[bool, _switch("--forget-skips", "Drop the ranges of earlier rewinds.")] = False,
     time: Annotated[Text, _option("FIELD", "Each event's time, if the store does not know it yet.")] = None,
     sources: Annotated[Texts, _option("SOURCE", "Where the events are now, if they have moved.", "--source")] = None,
     config: Config = None,
@@ -231,8 +239,8 @@ def rewind(
     kafka: Kafka = None,
     accept_gap: Annotated[Switch, _switch("--accept-gap", "Rewind although some events cannot be read again.")] = None,
 ) -> None:
-    """Go back to a checkpoint, by default the one that scorers use. The next `train` replays from there."""
-    settings = _settings(context, "snapshot", "skip")
+    """Go back to a checkpoint, by default the newest that is published. The next `train` replays from there."""
+    settings = _settings(context, "snapshot", "skip", "forget_skips")
     from streamfm.cli.snapshots import run_rewind
 
-    run_rewind(settings, snapshot, skip or [])
+    run_rewind(settings, snapshot, skip or [], forget_skips)

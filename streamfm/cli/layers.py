@@ -1,5 +1,8 @@
 """Settings from a TOML file, overridden by STREAMFM_* variables, overridden by flags."""
 
+import difflib
+import logging
+import os
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -9,10 +12,14 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 from streamfm.errors import StreamfmError
 from streamfm.settings import Settings
 
+log = logging.getLogger(__name__)
+
+_PREFIX = "STREAMFM_"
+
 
 class _Variables(BaseSettings, Settings):
     model_config = SettingsConfigDict(
-        env_prefix="STREAMFM_", env_nested_delimiter="__", env_ignore_empty=True, enable_decoding=False
+        env_prefix=_PREFIX, env_nested_delimiter="__", env_ignore_empty=True, enable_decoding=False
     )
 
 
@@ -43,7 +50,14 @@ def _from_file(path: Path) -> dict[str, Any]:
 
 
 def _from_variables() -> dict[str, Any]:
+    for variable in os.environ:
+        name = variable.removeprefix(_PREFIX).lower()
+        is_unknown = variable.startswith(_PREFIX) and name not in Settings.model_fields
+        if is_unknown and (nearest := difflib.get_close_matches(name, Settings.model_fields, 1, cutoff=0.8)):
+            log.warning("%s is not a setting; did you mean %s%s?", variable, _PREFIX, nearest[0].upper())
     try:
-        return EnvSettingsSource(_Variables)()
+        given = EnvSettingsSource(_Variables)()
     except SettingsError as error:
         raise StreamfmError(str(error)) from None
+    # Kubernetes sets STREAMFM_PORT=tcp://... in every pod if there is a service named streamfm.
+    return {name: value for name, value in given.items() if not str(value).startswith("tcp://")}

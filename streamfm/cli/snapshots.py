@@ -11,10 +11,15 @@ from streamfm.learning.rewinding import rewind
 from streamfm.models.memory import readable_size
 from streamfm.settings import Settings
 from streamfm.snapshots.manifest import DamagedSnapshot
+from streamfm.snapshots.restore import ancestry
 from streamfm.snapshots.retention import size_of
 from streamfm.snapshots.store import Mark, Store
 
 log = logging.getLogger(__name__)
+
+
+def _iso(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _open(location: Any) -> Store:
@@ -24,14 +29,17 @@ def _open(location: Any) -> Store:
     return store
 
 
-def _describe(store: Store, name: str, pinned: set[str], accepted: set[str]) -> dict[str, Any]:
+def _describe(store: Store, name: str, pinned: set[str], accepted: set[str], parts: set[str]) -> dict[str, Any]:
     try:
         manifest = store.manifest(name)
+        if missing := [part.name for part in manifest.parts if part.name not in parts]:
+            raise DamagedSnapshot(name, f"parts/{missing[0]} is missing")
     except DamagedSnapshot as damage:
         return {"name": name, "state": "damaged", "reason": str(damage), "pinned": name in pinned}
     return {
         "name": name,
-        "created": datetime.fromtimestamp(manifest.created, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "created": _iso(manifest.created),
+        "parent": manifest.parent,
         "learned": manifest.learned,
         "bytes": size_of([manifest]),
         "state": "published" if manifest.hold is None else "accepted" if name in accepted else "held",
@@ -43,13 +51,15 @@ def _describe(store: Store, name: str, pinned: set[str], accepted: set[str]) -> 
 def run_list(location: str, as_json: bool) -> None:
     store = _open(location)
     pinned, accepted = store.marked(Mark.PINNED), store.marked(Mark.ACCEPTED)
-    rows = [_describe(store, name, pinned, accepted) for name in store.names()]
+    names, parts = store.names(), store.part_names()
+    rows = [_describe(store, name, pinned, accepted, parts) for name in names]
     if as_json:
         print(json.dumps(rows))
         return
     print(f"{'snapshot':17}  {'created':20}  {'learned':>15}  {'size':>9}  state")
     for row in rows:
-        state = f"{row['state']}{', pinned' if row['pinned'] else ''}{': ' + row['reason'] if row['reason'] else ''}"
+        state = ", ".join(filter(None, [row.get("parent") and "delta", row["pinned"] and "pinned", row["state"]]))
+        state += f": {row['reason']}" if row["reason"] else ""
         figures = (
             f"{row['created']}  {row['learned']:>15,}  {readable_size(row['bytes']):>9}" if "created" in row else ""
         )
@@ -57,17 +67,21 @@ def run_list(location: str, as_json: bool) -> None:
 
 
 def run_verify(location: str, given: str | None) -> None:
-    store, damaged = _open(location), 0
+    store, damaged, checked = _open(location), set[str](), None
     for name in [store.find(given)] if given else store.names():
         try:
-            store.verified(store.manifest(name))
+            for manifest in ancestry(store, store.manifest(name), damaged, until=checked):
+                store.verified(manifest)
+            checked = name
             print(f"{name}  whole")
         except DamagedSnapshot as damage:
             if name in store.names():  # else a running learner has just deleted it
                 print(f"{name}  damaged: {damage}")
-                damaged += 1
+                damaged.add(name)
     if damaged:
-        raise StreamfmError(f"{damaged} of the snapshots in {store} {'is' if damaged == 1 else 'are'} damaged")
+        raise StreamfmError(
+            f"{len(damaged)} of the snapshots in {store} {'is' if len(damaged) == 1 else 'are'} damaged"
+        )
 
 
 def run_pin(location: str, given: str, is_pinned: bool) -> None:
@@ -87,16 +101,20 @@ def run_accept(location: str, given: str | None) -> None:
     log.info("snapshot %s is published, and the hold ends at the learner's next checkpoint", manifest.name)
 
 
-def run_rewind(settings: Settings, given: str | None, skips: list[str]) -> None:
+def run_rewind(settings: Settings, given: str | None, skips: list[str], forget_skips: bool) -> None:
     store, skipped_times = _open(settings.store), [_time_range(text) for text in skips]
     store.lock()
     try:
-        target = rewind(store, given, skipped_times, settings)
+        manifest = rewind(store, given, skipped_times, forget_skips, settings)
     finally:
         store.unlock()
     log.info(
-        "back at snapshot %s, with %s events learned; run `train` again to replay", target.name, f"{target.learned:,}"
+        "went back to %s events learned, as snapshot %s; `train` replays the rest",
+        f"{manifest.learned:,}",
+        manifest.name,
     )
+    for start, end in manifest.saved.skipped_times:
+        log.info("events from %s up to %s will be skipped", _iso(start), _iso(end))
 
 
 def _time_range(text: str) -> tuple[float, float]:

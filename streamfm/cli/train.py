@@ -1,6 +1,5 @@
 """`streamfm train`"""
 
-import hashlib
 import json
 import logging
 import time
@@ -24,11 +23,9 @@ _DEFAULT_METRICS_PORT = 8401
 
 def run_training(settings: Settings, as_json: bool) -> None:
     from_kafka = any(map(is_kafka, settings.sources))
-    if settings.no_store:
-        settings = settings.model_copy(update={"store": None})
-    elif from_kafka and settings.store is None:
+    if from_kafka and settings.store is None and not settings.no_store:
         raise StreamfmError("a stream needs --store DIR to keep what it learns, or --no-store to only evaluate")
-    source = open_source(settings.sources, settings, group=_group(settings))
+    source = open_source(settings.sources, settings, group=None if settings.no_store else settings.store_tag)
 
     with ExitStack() as stack:
         stop = stack.enter_context(stop_on_signal())
@@ -50,7 +47,7 @@ def run_training(settings: Settings, as_json: bool) -> None:
             "rejected: %s",
             ", ".join(f"{count:,} {why}" for why, count in summary["rejected_by_reason"].items()),
         )
-    if settings.store is None:
+    if learner.checkpoints is None:
         log.info("this only evaluated the model and kept nothing; --store DIR keeps it")
     elif summary["held"]:
         log.warning("scorers do not get snapshot %s: %s", summary["snapshot"], summary["held"])
@@ -59,13 +56,6 @@ def run_training(settings: Settings, as_json: bool) -> None:
     if as_json:
         seconds = {"startup": startup, "learning": learning, "saving": saving}
         print(json.dumps(summary | {"stopped": stop.is_set(), "seconds": seconds}))
-
-
-def _group(settings: Settings) -> str | None:
-    """A consumer group of the store's own, for lag tools."""
-    if settings.store is None:
-        return None
-    return f"streamfm-{hashlib.sha256(bytes(settings.store.resolve())).hexdigest()[:8]}"
 
 
 def metrics_server(learner: Learner, source: Source, by_default: bool) -> AbstractContextManager[None]:

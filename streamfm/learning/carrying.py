@@ -1,24 +1,33 @@
 """Starts a model from another store's rows, with other fields or another shape."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from streamfm.errors import StreamfmError
+from streamfm.features.batch import BATCH_EVENTS, Batch
+from streamfm.features.featurizer import Featurizer
 from streamfm.features.inference import choose_schema, chosen_kinds, is_within
 from streamfm.features.sampling import Sample
 from streamfm.features.schema import Field, Schema
+from streamfm.learning.gate import Gate
 from streamfm.limits import MAX_FIELDS
 from streamfm.models.model import Model, Tensors
 from streamfm.settings import Settings
 from streamfm.snapshots.manifest import Manifest
 from streamfm.snapshots.restore import checkpoint_pieces
 from streamfm.snapshots.store import Store
+from streamfm.sources.chunk import Chunk
 
 
-def carried_schema(settings: Settings, sample: Sample, complete: bool, old: Schema) -> Schema:
+def carried_schema(settings: Settings, sample: Sample, complete: bool, manifest: Manifest) -> Schema:
     """Unless the settings list the fields: the old ones as the settings change them, and any new in the sample."""
     if settings.fields:
         return choose_schema(settings, sample, complete)
-    kinds = chosen_kinds(settings)
+    old, kinds = manifest.schema, chosen_kinds(settings)
+    for name in [] if sample.events else manifest.saved.settings["ignore"]:
+        if not is_within(name, settings.ignore) and not any(is_within(path, (name,)) for path in kinds):
+            raise StreamfmError(f"there is no unread event to infer {name!r} from: name it with --category or --number")
     fields = {name: Field(name, name, kind) for name, kind in kinds.items()}
     if sample.events:
         # A field may be ignored because the events no longer have it.
@@ -65,3 +74,36 @@ def carry_rows(store: Store, manifest: Manifest, schema: Schema, model: Model) -
             )
             factors = model.starting_factors(some["key"])
             model.load(reshaped(some, factors), reshaped(their_state, np.ones_like(factors)))
+
+
+def carried_references(store: Store, manifest: Manifest, schema: Schema, chunks: Sequence[Chunk]) -> list[Batch]:
+    """The old gate's samples in the new fields, so that the new store knows good labels from the start.
+
+    An added field's values are borrowed from new events, since a model is far off if a field is blank.
+    """
+    places = np.array(
+        [schema.fields.index(field) if field in schema.fields else -1 for field in manifest.schema.fields]
+    )
+    added = np.setdiff1d(np.arange(len(schema.fields)), places)
+    donor = Featurizer(schema)(max(chunks, key=len).slice(0, BATCH_EVENTS)) if any(chunks) else None
+    if schema.label != manifest.schema.label or (len(added) and (donor is None or not len(donor.key))):
+        return []
+    references = []
+    for batch in Gate(store.read(manifest.saved.counters)).references:
+        events, kept = np.arange(len(batch.reason)), places[batch.field] >= 0
+        columns: list[np.ndarray] = [
+            np.repeat(events, np.diff(batch.offsets)),
+            places[batch.field],
+            batch.key,
+            batch.value,
+        ]
+        features = [[column[kept] for column in columns]]
+        for place in added:
+            assert donor is not None
+            borrowed = np.resize(np.flatnonzero(donor.field == place), len(events))
+            features.append([events, donor.field[borrowed], donor.key[borrowed], donor.value[borrowed]])
+        event, field, key, value = map(np.concatenate, zip(*features, strict=True))
+        order = np.lexsort((field, event))
+        offsets = np.searchsorted(event[order], np.arange(len(events) + 1)).astype(np.uint32)
+        references.append(Batch(offsets, field[order].astype(np.uint16), key[order], value[order], *batch[4:]))
+    return references

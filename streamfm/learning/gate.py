@@ -6,12 +6,12 @@ import numpy as np
 
 from streamfm.features.batch import Batch
 from streamfm.learning.recent import RecentEvents
-from streamfm.models.model import Model, Tensors
+from streamfm.models.model import Model, Tensors, row_bytes
 from streamfm.models.weights import Floats
-from streamfm.monitoring.evidence import TRIPPING_NATS, Watch, evidence_in, looks_flipped
+from streamfm.monitoring.evidence import BLOCK_EVENTS, TRIPPING_NATS, Watch, evidence_in, keeps_up, looks_flipped
 from streamfm.snapshots.manifest import Hold, Manifest
 from streamfm.snapshots.restore import newest_whole, scoring_model
-from streamfm.snapshots.store import Mark, Store
+from streamfm.snapshots.store import Mark, Store, sequence_of
 
 log = logging.getLogger(__name__)
 
@@ -22,86 +22,111 @@ _REFERENCE_EVENTS = 4000
 _REFERENCE_FEATURES = 160_000
 # A model fits flipped labels within this many events, so it is compared with events at least this old.
 _REFERENCE_LAG = 100_000
-# To end a hold, look at the fewest recent events that can be judged.
+# To end a hold, look at the fewest recent events that can be judged, and load only their rows.
 _RECOVERY_WINDOWS = (4000, 16_000, 64_000, 256_000)
+_RECOVERY_BYTES = 128 << 20
 _RECOVERY_NATS = TRIPPING_NATS / 20
+
+
+def _samples(saved: Tensors, title: str) -> list[Batch]:
+    prefixes = sorted(name.removesuffix("key") for name in saved if name.startswith(title) and name.endswith(".key"))
+    return [Batch(*(saved[prefix + column].copy() for column in Batch._fields)) for prefix in prefixes]
 
 
 class Gate:
     def __init__(self, saved: Tensors | None = None, manifest: Manifest | None = None) -> None:
         saved = saved or {}
         self.hold = manifest.hold if manifest else None
-        self.before_hold = manifest.checkpoint.before_hold if manifest else None
+        self.before_hold = manifest.saved.before_hold if manifest else None
         self.held_snapshots = 0
+        self.references = _samples(saved, "reference")
+        """Samples of earlier events that a good model fitted."""
+        self._if_accepted = _samples(saved, "if_accepted")  # what replaces them if a held snapshot is accepted
+        self._since_reference = int(saved.get("since_reference", [0])[0])
+        self._last_reviewed = manifest.name if manifest else ""
         self._watch = Watch(saved.get("watch"))
         self._recent = RecentEvents()
-        self._since_reference = int(saved.get("since_reference", [0])[0])
-        self._references = [
-            Batch(*(saved[f"reference{number}.{name}"].copy() for name in Batch._fields))
-            for number in range(2)
-            if f"reference{number}.key" in saved
-        ]
 
     def tensors(self) -> Tensors:
         tensors = {"watch": self._watch.state, "since_reference": np.array([self._since_reference])}
-        for number, batch in enumerate(self._references):
-            tensors |= {f"reference{number}.{name}": column for name, column in batch._asdict().items()}
+        for title, samples in ("reference", self.references), ("if_accepted", self._if_accepted):
+            for number, batch in enumerate(samples):
+                tensors |= {f"{title}{number}.{name}": column for name, column in batch._asdict().items()}
         return tensors
 
     def observe(self, batch: Batch, logits: Floats, learned: int) -> None:
         if not learned:
             return
         self._watch.add(batch, logits)
-        self._recent.add(batch)
+        self._recent.add(batch, logits)
         self._since_reference += learned
-        if not self._references and self._since_reference >= _REFERENCE_EVENTS:
-            self._take_reference()
+        if not self.references and self._since_reference >= _REFERENCE_EVENTS:
+            self.references, self._since_reference = self._sample(), 0
+
+    def has_doubts(self, model: Model) -> bool:
+        """A quick look, for a delta. If there are any, it takes a checkpoint's `review` to settle them."""
+        return bool(self.hold or self._watch.peak.complaint() or self._complaint(model))
 
     def review(self, name: str, model: Model, is_finite: bool, store: Store) -> Hold | None:
         """The hold on the snapshot of this name, if any."""
         earlier = self.hold
-        if self.hold and max(store.marked(Mark.ACCEPTED), default="") >= self.hold.since:
-            self.hold, self._watch, self._references = None, Watch(), []
-        latched = self.hold.reason if self.hold else self._watch.peak.complaint()
+        self._heed_acceptance(store)
+        latched = self.hold.reason if self.hold and self.hold.latched else self._watch.peak.complaint()
         if latched and self._has_recovered(model, store):
             latched = None
         if reason := (self._complaint(model) or latched) if is_finite else NOT_FINITE:
-            self.held_snapshots += 1
             if self.hold is None:
-                self.hold, self.before_hold = (
-                    Hold(reason, name),
-                    newest_whole(store, lambda manifest: manifest.name, published=True),
-                )
-            elif reason == NOT_FINITE:
-                self.hold = Hold(reason, self.hold.since)
-            log.warning("snapshot %s is held back from scorers: %s; see `streamfm snapshots`", name, self.hold.reason)
+                self.before_hold = newest_whole(store, lambda found: found.name, published=True, resumable=True)
+            # Until the model has once been good, there is no better one to wait for.
+            latches = self._watch.has_been_good or reason in (_FLIPPED, latched)
+            self.hold = Hold(reason, self.hold.since if self.hold else name, latches)
+            self._if_accepted, self.held_snapshots = self._sample() or self._if_accepted, self.held_snapshots + 1
+            log.warning("snapshot %s is held back from scorers: %s; see `streamfm snapshots`", name, reason)
         else:
-            self.hold = None
+            self.hold, self._if_accepted = None, []
             if earlier:
                 log.info("the hold has ended, and snapshot %s is published", name)
-            if self._since_reference >= _REFERENCE_LAG:
-                self._take_reference()
+            if self._since_reference >= _REFERENCE_LAG and (sample := self._sample()):
+                self.references, self._since_reference = self.references[-1:] + sample, 0
         self._watch.forget_peak()
+        self._last_reviewed = name
         return self.hold
 
-    def _take_reference(self) -> None:
-        self._references = [*self._references[-1:], self._recent.last(_REFERENCE_EVENTS, _REFERENCE_FEATURES)]
-        self._since_reference = 0
+    def _sample(self) -> list[Batch]:
+        events, logits = self._recent.last(_REFERENCE_EVENTS, _REFERENCE_FEATURES)
+        return [events] if len(logits) >= BLOCK_EVENTS else []
+
+    def _heed_acceptance(self, store: Store) -> None:
+        """Accepting vouches for one snapshot and the events before it. What was learned since is still judged."""
+        accepted = max(store.marked(Mark.ACCEPTED), default=None) if self.hold else None
+        if self.hold and accepted and sequence_of(accepted) >= sequence_of(self.hold.since):
+            self.references = _samples(store.read(store.manifest(accepted).saved.counters), "if_accepted")
+            if sequence_of(accepted) >= sequence_of(self._last_reviewed):
+                self.hold = None
 
     def _complaint(self, model: Model) -> str | None:
-        flipped = any(looks_flipped(events, model.score(events)) for events in self._references)
+        flipped = any(looks_flipped(events, model.score(events)) for events in self.references)
         return _FLIPPED if flipped else self._watch.now.complaint()
 
     def _has_recovered(self, model: Model, store: Store) -> bool:
-        """Whether the last published model is acceptable on recent events.
+        """Whether the last published model is acceptable on recent events, and this one beats a constant again.
 
-        If none has been published, the question is turned round: whether this model is acceptable on early ones.
+        Where that cannot be asked, the question is turned round: whether this model is acceptable on earlier events.
         """
-        keys = np.unique(self._recent.last(_RECOVERY_WINDOWS[-1]).key)
-        published = newest_whole(store, lambda manifest: scoring_model(store, manifest, keys), published=True)
-        samples = map(self._recent.last, _RECOVERY_WINDOWS) if published else self._references
-        for events in samples:
-            if evidence := evidence_in(events, (published or model).score(events)):
-                return not evidence.complaint(_RECOVERY_NATS)
-        # Too few clicks to judge. That is good enough only if there is no more to be had.
-        return self._recent.is_full if published else True
+        windows = map(self._recent.last, _RECOVERY_WINDOWS)
+        if window := next((window for window in windows if evidence_in(*window)), None):
+            events, progressive = window
+            keys = np.unique(events.key)
+            if len(keys) * row_bytes(model.shape) <= _RECOVERY_BYTES and (
+                published := newest_whole(store, lambda found: scoring_model(store, found, keys), published=True)
+            ):
+                logits = published.score(events)
+                return _is_acceptable(events, logits) and keeps_up(events, progressive, logits)
+        elif not self._recent.is_full:
+            return False
+        return all(_is_acceptable(events, model.score(events)) for events in self.references)
+
+
+def _is_acceptable(events: Batch, logits: Floats) -> bool:
+    evidence = evidence_in(events, logits)
+    return evidence is None or not evidence.complaint(_RECOVERY_NATS)

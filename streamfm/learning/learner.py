@@ -13,7 +13,7 @@ from streamfm.features.batch import BATCH_EVENTS, Batch
 from streamfm.features.featurizer import Featurizer
 from streamfm.features.inference import choose_schema
 from streamfm.features.sampling import SAMPLE_RECORDS, Sample
-from streamfm.learning.carrying import carried_schema, carry_rows
+from streamfm.learning.carrying import carried_references, carried_schema, carry_rows
 from streamfm.learning.checkpoints import Checkpoints
 from streamfm.learning.resuming import inheriting, refuse_changes
 from streamfm.learning.state import State
@@ -42,6 +42,8 @@ class Learner:
 
     def __init__(self, settings: Settings | None = None, /, **keywords: Any) -> None:
         self.settings = settings or Settings.of(keywords)
+        if self.settings.no_store:
+            self.settings = self.settings.model_copy(update={"store": None})
         self.state: State | None = None
         """None until the fields are known."""
         self.checkpoints = None if self.settings.store is None else Checkpoints(Store(self.settings.store))
@@ -49,15 +51,14 @@ class Learner:
         self._featurizers: dict[bool, Featurizer] = {}
         letters = dead_letter_path(self.settings)
         self._rejects = RejectLog(DeadLetters(letters, self.settings.dead_letters_size) if letters else None)
-        self._closed = False
-        if "memory" in self.settings.model_fields_set:
-            check_budget(self.settings.memory)
+        self._closed = self._has_new_paths = False
         try:
             if self.checkpoints:
                 self.checkpoints.store.lock()
                 self.state = self.checkpoints.resume(self._load)
             if self.state is None and self.settings.carry_from:
                 self._choose_rows_to_carry(Store(self.settings.carry_from))
+            check_budget(self.settings.memory)
         except BaseException:
             self.close(save=False)
             raise
@@ -70,7 +71,7 @@ class Learner:
     def learn(self, events: Events) -> NDArray[np.float64]:
         """Returns each event's probability from before its update, or NaN if it was rejected."""
         chunks = chunks_of(events, BATCH_EVENTS)
-        if self.state is None:
+        if self.needs_sample:
             sample = list(islice(chunks, SAMPLE_RECORDS // BATCH_EVENTS))
             self.start(sample, complete=any(chunk.table is not None for chunk in sample))
             chunks = chain(sample, chunks)
@@ -109,10 +110,16 @@ class Learner:
         }
 
     def checkpoint(self) -> str:
-        """Write a snapshot now. Returns its name."""
-        if self.checkpoints is None or self.state is None or self._closed:
-            raise StreamfmError("a checkpoint needs an open learner that has a store and has learned something")
-        return self.checkpoints.write(self.state, self.settings).name
+        """Write a full snapshot now. Returns its name."""
+        checkpoints, state = self._ready_to_write()
+        return checkpoints.write(state, self.settings).name
+
+    def publish(self) -> str:
+        """Give scorers the model as it is now, as a delta where that can be done. Returns the snapshot's name."""
+        checkpoints, state = self._ready_to_write()
+        name = checkpoints.publish(state, self.settings)
+        checkpoints.wait()
+        return name
 
     def close(self, save: bool = True) -> None:
         """Checkpoint what is unsaved, and leave the store to other learners."""
@@ -120,6 +127,7 @@ class Learner:
             try:
                 if save and self.checkpoints.unsaved:
                     self.checkpoint()
+                self.checkpoints.end_chain()
             finally:
                 self._closed = True
                 self.checkpoints.store.unlock()
@@ -133,19 +141,31 @@ class Learner:
     # The steps of `learn`, which the pipeline spreads over two threads.
 
     @property
+    def needs_sample(self) -> bool:
+        """To choose the fields, or to check a weight or time that is new to this store."""
+        return self.state is None or self._has_new_paths
+
+    @property
     def positions(self) -> dict[str, Position]:
         if self.state:
             return dict(self.state.positions)
-        return dict(self._carried[1].checkpoint.positions) if self._carried else {}
+        return dict(self._carried[1].saved.positions) if self._carried else {}
 
     def start(self, chunks: Sequence[Chunk], complete: bool) -> None:
         """Fix the fields and make the model, unless there is nothing to go by."""
         sample = Sample.of(chunks)
+        if self.state:
+            listed = {field.name: {"path": field.path} for field in self.state.schema.fields}
+            paths = self.settings.model_dump(include={"label", "weight", "time"})
+            choose_schema(Settings.of(paths | {"fields": listed}), sample, complete)
+            self._has_new_paths = False
+            return
         if self._carried:
             store, manifest = self._carried
-            state = State.new(self.settings, carried_schema(self.settings, sample, complete, manifest.schema))
+            state = State.new(self.settings, carried_schema(self.settings, sample, complete, manifest))
             carry_rows(store, manifest, state.schema, state.model)
-            state.positions, state.skipped_times = self.positions, manifest.checkpoint.skipped_times
+            state.positions, state.skipped_times = self.positions, manifest.saved.skipped_times
+            state.gate.references = carried_references(store, manifest, state.schema, chunks)
             log.info("carried %s rows over from snapshot %s", f"{state.model.table.rows:,}", manifest.name)
             self._changed()
         elif any(chunks):
@@ -172,7 +192,9 @@ class Learner:
             logits = self.state.learn(batch)
             if len(chunk) or position not in (None, self.state.positions.get(chunk.origin)):
                 self._changed()
-            if position is not None:
+            if position is None:
+                self.state.unplaced += len(chunk)
+            else:
                 self.state.positions = self.state.positions | {chunk.origin: position}
         except Exception:
             self.close(save=False)  # the weights and the positions may now disagree
@@ -183,6 +205,11 @@ class Learner:
     def checkpoint_if_due(self) -> bool:
         return bool(self.checkpoints and self.state and self.checkpoints.write_if_due(self.state, self.settings))
 
+    def _ready_to_write(self) -> tuple[Checkpoints, State]:
+        if self.checkpoints is None or self.state is None or self._closed:
+            raise StreamfmError("a snapshot needs an open learner that has a store and has learned something")
+        return self.checkpoints, self.state
+
     def _changed(self) -> None:
         if self.checkpoints:
             self.checkpoints.unsaved = True
@@ -192,11 +219,11 @@ class Learner:
         refuse_changes(self.settings, manifest)
         settings = inheriting(self.settings, manifest)
         state = State.load(settings, self.checkpoints.store, manifest)
-        self.settings = settings
+        self.settings, self._has_new_paths = settings, state.schema != manifest.schema
         return state
 
     def _choose_rows_to_carry(self, store: Store) -> None:
-        manifest = newest_whole(store, store.verified, published=True)
+        manifest = newest_whole(store, store.verified, published=True, resumable=True)
         if manifest is None:
             raise StreamfmError(f"there is no published snapshot in {store} to start from")
         self.settings, self._carried = inheriting(self.settings, manifest), (store, manifest)

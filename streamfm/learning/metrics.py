@@ -47,6 +47,10 @@ class LearnerMetrics(Collector):
                 snapshot.created,
             )
         if checkpoints := self._learner.checkpoints:
+            if newest := checkpoints.newest:
+                yield GaugeMetricFamily(
+                    "streamfm_snapshot_timestamp_seconds", "Of the last checkpoint or delta.", newest.created
+                )
             yield CounterMetricFamily(
                 "streamfm_checkpoint_write_seconds", "Time spent writing.", checkpoints.seconds_spent
             )

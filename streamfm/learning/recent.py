@@ -1,10 +1,11 @@
-"""The latest events, kept as features in bounded memory."""
+"""The latest events, kept as features with their progressive scores, in bounded memory."""
 
 from collections import deque
 
 import numpy as np
 
 from streamfm.features.batch import Batch
+from streamfm.models.weights import Floats
 
 _KEPT_BYTES = 16 << 20
 _BYTES_PER_BATCH = 2048  # Python's share
@@ -12,34 +13,33 @@ _PER_FEATURE = ("field", "key", "value")
 
 
 def _size(batch: Batch) -> int:
-    return _BYTES_PER_BATCH + 16 * len(batch.key) + 24 * len(batch.reason)
+    return _BYTES_PER_BATCH + 16 * len(batch.key) + 28 * len(batch.reason)
 
 
 class RecentEvents:
     def __init__(self) -> None:
-        self._batches, self._bytes = deque[Batch](), 0
+        self._kept, self._bytes = deque[tuple[Batch, Floats]](), 0
         self.is_full = False
 
-    def add(self, batch: Batch) -> None:
-        self._batches.append(batch)
+    def add(self, batch: Batch, logits: Floats) -> None:
+        self._kept.append((batch, logits))
         self._bytes += _size(batch)
-        while self._bytes > _KEPT_BYTES and len(self._batches) > 1:
-            self._bytes -= _size(self._batches.popleft())
+        while self._bytes > _KEPT_BYTES and len(self._kept) > 1:
+            self._bytes -= _size(self._kept.popleft()[0])
             self.is_full = True
 
-    def last(self, events: int, features: int = 2**31) -> Batch:
+    def last(self, events: int, features: int = 2**31) -> tuple[Batch, Floats]:
         """Up to this many of the latest events, with up to this many features between them."""
-        batches, count = deque([Batch.allocate(np.zeros(0, np.uint8), 0)]), 0
-        for batch in reversed(self._batches):
-            batches.appendleft(batch)
-            if (count := count + len(batch.reason)) >= events:
+        chosen, count = deque([(Batch.allocate(np.zeros(0, np.uint8), 0), np.zeros(0, np.float32))]), 0
+        for batch, logits in reversed(self._kept):
+            chosen.appendleft((batch, logits))
+            if (count := count + len(logits)) >= events:
                 break
-        ends = np.cumsum(np.concatenate([[0], *(np.diff(batch.offsets) for batch in batches)]))
+        ends = np.cumsum(np.concatenate([[0], *(np.diff(batch.offsets) for batch, _ in chosen)]))
         first = max(count - events, int(np.searchsorted(ends, ends[-1] - features)))
-        columns = {
-            name: np.concatenate([getattr(batch, name) for batch in batches])[
-                ends[first] if name in _PER_FEATURE else first :
-            ].copy()
-            for name in Batch._fields[1:]
-        }
-        return Batch((ends[first:] - ends[first]).astype(np.uint32), **columns)
+        columns = {}
+        for name in Batch._fields[1:]:
+            start = ends[first] if name in _PER_FEATURE else first
+            columns[name] = np.concatenate([getattr(batch, name) for batch, _ in chosen])[start:].copy()
+        offsets = (ends[first:] - ends[first]).astype(np.uint32)
+        return Batch(offsets, **columns), np.concatenate([logits for _, logits in chosen])[first:]

@@ -28,7 +28,7 @@ _INHERITED = {
 
 def shape_of(settings: Settings, schema: Schema) -> Shape:
     k = settings.k or DEFAULT_K[settings.model] if settings.model in DEFAULT_K else 0
-    within_half_the_budget = max(settings.memory.bit_length() - 5, 4)
+    within_half_the_budget = max(settings.memory.bit_length() - 6, 4)
     pair_bits = settings.pair_bits or min(DEFAULT_PAIR_BITS, within_half_the_budget)
     return Shape(settings.model, len(schema.fields), k, pair_bits if settings.model == "poly2" else 0)
 
@@ -44,7 +44,7 @@ def inheritable(settings: Settings) -> dict[str, Any]:
 def inheriting(settings: Settings, manifest: Manifest) -> Settings:
     """The settings, with the checkpoint's in place of those that were left to their defaults."""
     shape = manifest.shape
-    stored = Settings.of(manifest.checkpoint.settings | {"model": shape.model})
+    stored = Settings.of(manifest.saved.settings | {"model": shape.model})
     inherited = {name: getattr(stored, name) for name in {*_INHERITED, "model"}}
     if settings.model == shape.model or "model" not in settings.model_fields_set:
         inherited |= {"k": shape.k or None, "pair_bits": shape.pair_bits or None}
@@ -83,5 +83,5 @@ def _differences(settings: Settings, manifest: Manifest) -> Iterator[str]:
             yield f"{name} was a {stored_fields[name].kind}, not a {kind}"
     if "ignore" in settings.model_fields_set:
         yield from (f"{name} was a field" for name in stored_fields if is_within(name, settings.ignore))
-        ignored = manifest.checkpoint.settings["ignore"]
+        ignored = manifest.saved.settings["ignore"]
         yield from (f"{name} was ignored" for name in ignored if not is_within(name, settings.ignore))

@@ -12,7 +12,7 @@ from streamfm.features.batch import Batch
 from streamfm.features.schema import Schema
 from streamfm.learning.gate import Gate
 from streamfm.learning.resuming import inheritable, rates_of, shape_of
-from streamfm.models.model import Model, rows_within
+from streamfm.models.model import Model, is_finite, rows_within
 from streamfm.models.shape import Rates
 from streamfm.models.weights import ACCUMULATOR, VALUE, Floats
 from streamfm.monitoring.quality import Quality
@@ -35,6 +35,7 @@ class State:
     learned: int = 0
     rejected: Counter[str] = field(default_factory=Counter)
     non_finite: int = 0
+    unplaced: int = 0
 
     @classmethod
     def new(cls, settings: Settings, schema: Schema) -> "State":
@@ -44,7 +45,7 @@ class State:
 
     @classmethod
     def load(cls, settings: Settings, store: Store, manifest: Manifest) -> "State":
-        shape, saved = manifest.shape, manifest.checkpoint
+        shape, saved = manifest.shape, manifest.saved
         model = Model(shape, rows_within(shape, settings.memory), learning=True, seed=settings.seed)
         for piece in checkpoint_pieces(store, manifest, model.table.capacity):
             model.load(*piece)
@@ -62,6 +63,7 @@ class State:
             manifest.learned,
             Counter(saved.rejected),
             saved.non_finite,
+            saved.unplaced,
         )
 
     @property
@@ -87,14 +89,14 @@ class State:
         name, model = store.next_name(), self.model
 
         # 1. The numbers. Until step 3 no manifest names them, so a crash leaves only files that retention clears.
-        weights, accumulators, is_finite = [], [], True
+        weights, accumulators, all_finite = [], [], True
         for number, (values, state) in enumerate(zip(model.export(VALUE), model.export(ACCUMULATOR), strict=True)):
-            is_finite &= all(np.isfinite(tensor).all() for tensor in [*values.values(), *state.values()])
+            all_finite &= is_finite(values) and is_finite(state)
             weights.append(store.write(name, f"weights-{number}", values))
             accumulators.append(store.write(name, f"accumulators-{number}", state))
 
         # 2. The gate's verdict, which is itself state to be saved.
-        hold = self.gate.review(name, model, is_finite, store)
+        hold = self.gate.review(name, model, all_finite, store)
         checkpoint = Checkpoint(
             accumulators=accumulators,
             counters=store.write(name, "counters", self.quality.tensors() | self.gate.tensors()),
@@ -103,6 +105,7 @@ class State:
             positions=dict(self.positions),
             rejected=dict(self.rejected),
             non_finite=self.non_finite,
+            unplaced=self.unplaced,
             settings=inheritable(settings),
             skipped_times=self.skipped_times,
             before_hold=self.gate.before_hold,
@@ -110,7 +113,17 @@ class State:
 
         # 3. The manifest, in one atomic step.
         manifest = Manifest(
-            name, time.time(), self.schema, model.shape, model.table.rows, self.learned, weights, hold, checkpoint
+            name=name,
+            parent=None,
+            created=time.time(),
+            schema=self.schema,
+            shape=model.shape,
+            rows=model.table.rows,
+            capacity=model.table.capacity,
+            learned=self.learned,
+            weights=weights,
+            hold=hold,
+            checkpoint=checkpoint,
         )
         store.commit(manifest)
         return manifest

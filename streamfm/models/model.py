@@ -1,7 +1,7 @@
 """A model's table and weights, behind a few verbs."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from streamfm.features.batch import Batch
 from streamfm.models.kernels import learn, score
 from streamfm.models.memory import available_memory, readable_size
 from streamfm.models.shape import Rates, Shape
-from streamfm.models.table import BYTES_PER_ROW, MAX_ROWS, Table, index_rows
+from streamfm.models.table import BYTES_PER_ROW, MAX_ROWS, USES, Table, enter_keys, find_rows, remove_keys
 from streamfm.models.weights import (
     ACCUMULATOR,
     FACTOR_GAIN,
@@ -38,6 +38,10 @@ def probabilities(logits: Floats) -> NDArray[np.float64]:
     return np.asarray(1 / (1 + np.exp(-logits.astype(np.float64))))
 
 
+def is_finite(tensors: Tensors) -> bool:
+    return all(np.isfinite(tensor).all() for tensor in tensors.values())
+
+
 def row_bytes(shape: Shape) -> int:
     return BYTES_PER_ROW + _WEIGHT_BYTES * (1 + row_width(shape))
 
@@ -53,7 +57,7 @@ def check_budget(budget: int) -> None:
 def rows_within(shape: Shape, budget: int) -> int:
     """How many rows a learner can have in this many bytes."""
     check_budget(budget)
-    pairs = _WEIGHT_BYTES * shape.pair_count
+    pairs = (_WEIGHT_BYTES + 4) * shape.pair_count  # with a copy as last published
     least = pairs + 2 * shape.fields * row_bytes(shape)
     if budget < least:
         raise StreamfmError(f"this model needs at least {readable_size(least)} of memory: raise --memory")
@@ -65,11 +69,13 @@ class Model:
 
     def __init__(self, shape: Shape, capacity: int, *, learning: bool, seed: int = 0) -> None:
         self.shape = shape
-        self.table = Table.allocate(capacity).with_room(0 if learning else capacity)
+        self.table = Table.allocate(capacity)
         self.weights = Weights.allocate(shape, capacity, learning)
+        self.piece_pairs = _PIECE_BYTES // _WEIGHT_BYTES
         self.piece_rows = 2 * _PIECE_BYTES // row_bytes(shape)
         self._start = Start.of(shape, seed) if learning else None
         self._threads = threading.local()
+        self._free_rows = np.zeros(0, np.uint32)
 
     def score(self, batch: Batch) -> Floats:
         """Each event's logit; NaN for a rejected one."""
@@ -88,30 +94,36 @@ class Model:
 
     def export(self, part: int) -> Iterator[Tensors]:
         """Every weight's `VALUE` or `ACCUMULATOR`, in pieces of bounded size. docs/snapshots.md names the tensors."""
-        yield {name: view.copy() for name, view in self._dense(part).items()}
-        step = _PIECE_BYTES // _WEIGHT_BYTES
-        for first in range(0, self.shape.pair_count, step):
-            yield {
-                "first_pair": np.array([first]),
-                "pairs": self.weights.pairs[first : first + step, part].copy(),
-            }
+        yield self.export_dense(part)
+        for first in range(0, self.shape.pair_count, self.piece_pairs):
+            pairs = self.weights.pairs[first : first + self.piece_pairs, part]
+            yield {"first_pair": np.array([first]), "pairs": pairs.copy()}
         for first in range(1, self.table.rows + 1, self.piece_rows):
             yield self.export_rows(slice(first, min(first + self.piece_rows, self.table.rows + 1)), part)
+
+    def export_dense(self, part: int) -> Tensors:
+        return {name: view.copy() for name, view in self._dense(part).items()}
 
     def export_rows(self, rows: slice | NDArray[np.uint32], part: int) -> Tensors:
         tensors: Tensors = {"w": self.weights.linear[rows, part]}
         if self.shape.k:
             tensors["v"] = from_lanes(self.shape, self.weights.factors[rows, part])
-        tensors |= {"key": self.table.keys[rows]} if part == VALUE else {"uses": self.table.uses[rows]}
+        tensors |= {"key": self.table.keys[rows]} if part == VALUE else {"uses": self.table.uses[rows] & USES}
         return {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
 
-    def load(self, values: Mapping[str, NDArray[Any]], state: Mapping[str, NDArray[Any]] | None = None) -> None:
-        """Take in one piece from `export`, with its accumulators if this model learns. Its keys must be new."""
-        rows = self._append(values["key"]) if "key" in values else slice(0)
+    def load(self, values: Tensors, state: Tensors | None = None) -> None:
+        """Take in one piece of a snapshot or delta, with its accumulators if this model learns."""
+        if "evicted" in values:
+            rows = self._rows_of(values["evicted"])
+            remove_keys(self.table, values["evicted"][rows > 0])
+            self._free_rows = np.concatenate([self._free_rows, rows[rows > 0]])
+        rows = self._place(values["key"]) if "key" in values else self._free_rows[:0]
         for part, tensors in enumerate([values] if state is None else [values, state]):
             for name, view in self._dense(part).items():
                 view[:] = tensors.get(name, view)
-            if "pairs" in tensors:
+            if "pair_slots" in tensors:
+                self.weights.pairs[tensors["pair_slots"], part] = tensors["pairs"]
+            elif "pairs" in tensors:
                 first = int(tensors["first_pair"][0])
                 self.weights.pairs[first : first + len(tensors["pairs"]), part] = tensors["pairs"]
             if "w" in tensors:
@@ -123,18 +135,44 @@ class Model:
             if "uses" in tensors:
                 self.table.uses[rows] = tensors["uses"]
 
+    def copy(self) -> "Model":
+        """Of a model that only scores."""
+        twin, used = Model(self.shape, self.table.capacity, learning=False), slice(self.table.rows + 1)
+        twin.table = twin.table._replace(slots=twin.table.room[: len(self.table.slots)])
+        twin.table.slots.view(np.uint8)[:], twin.table.counters[:] = (
+            self.table.slots.view(np.uint8),
+            self.table.counters,
+        )
+        twin.table.keys[used], twin._free_rows = self.table.keys[used], self._free_rows
+        for name in "bias", "gains", "pairs":
+            getattr(twin.weights, name)[:] = getattr(self.weights, name)
+        twin.weights.linear[used], twin.weights.factors[used] = self.weights.linear[used], self.weights.factors[used]
+        return twin
+
     def starting_factors(self, keys: NDArray[np.uint64]) -> Floats:
         """The v that these keys would start from."""
         assert self._start is not None
         stretches = np.lib.stride_tricks.sliding_window_view(self._start.noise, len(self._start.mask))
         return from_lanes(self.shape, stretches[keys % START_STRETCHES])
 
-    def _append(self, keys: NDArray[np.uint64]) -> slice:
-        self.table = self.table.with_room(len(keys))
-        rows = slice(self.table.rows + 1, self.table.rows + 1 + len(keys))
-        self.table.keys[rows] = keys
-        self.table.counters["rows"] += len(keys)
-        index_rows(self.table, rows.start, rows.stop)
+    def _rows_of(self, keys: NDArray[np.uint64]) -> NDArray[np.uint32]:
+        rows = np.empty(len(keys), np.uint32)
+        find_rows(self.table, keys, rows)
+        return rows
+
+    def _place(self, keys: NDArray[np.uint64]) -> NDArray[np.uint32]:
+        """Each key's row. New keys get the rows of evicted ones, and after that the next unused."""
+        rows = self._rows_of(keys)
+        new = np.flatnonzero(rows == 0)
+        reused, added = np.split(new, [len(self._free_rows)])
+        rows[reused], self._free_rows = np.split(self._free_rows, [len(reused)])
+        enter_keys(self.table, keys[reused], rows[reused])
+        if self.table.rows + len(added) > self.table.capacity:
+            raise StreamfmError("a snapshot has more rows than its manifest says")
+        self.table = self.table.with_room(len(added))
+        rows[added] = self.table.rows + 1 + np.arange(len(added))
+        self.table.counters["rows"] += len(added)
+        enter_keys(self.table, keys[added], rows[added])
         return rows
 
     def _dense(self, part: int) -> dict[str, Floats]:

@@ -15,14 +15,17 @@ from streamfm.compiled.simd import prefetch
 from streamfm.models.memory import reserve
 
 MAX_USES = 15
+# The parts of a byte in `uses`: the count, and whether the row has changed since it was last published.
+USES, CHANGED = 0x7F, 0x80
 MAX_ROWS = 2**31 - 2
 
 _SLOTS_PER_ROW = 2
 _LOOK_AHEAD = 96
+_ROWS_AT_ONCE = 1 << 20
 _SLOT = np.dtype([("key", "u8"), ("row", "u8")])
 _COUNTERS = np.dtype([("rows", "i8"), ("hand", "i8"), ("evictions", "i8")])
 
-BYTES_PER_ROW = _SLOTS_PER_ROW * _SLOT.itemsize + 8 + 1
+BYTES_PER_ROW = _SLOTS_PER_ROW * _SLOT.itemsize + 2 * 8 + 1  # the index, the key now and as published, the uses
 
 
 class Table(NamedTuple):
@@ -58,7 +61,9 @@ class Table(NamedTuple):
             return self
         self.slots.view(np.uint8).fill(0)
         grown = self._replace(slots=self.room[: max(needed, 2 * len(self.slots))])
-        index_rows(grown, 1, self.rows + 1)
+        for first in range(1, self.rows + 1, _ROWS_AT_ONCE):
+            rows = np.arange(first, min(first + _ROWS_AT_ONCE, self.rows + 1), dtype=np.uint32)
+            enter_keys(grown, self.keys[first : first + len(rows)], rows)
         return grown
 
 
@@ -116,7 +121,7 @@ def look_up(table: Table, keys: NDArray[np.uint64], rows: NDArray[np.uint32], fi
 
 @inline
 def use(table: Table, row: np.uint32) -> None:
-    table.uses[row] = min(table.uses[row] + 1, MAX_USES)
+    table.uses[row] = min((table.uses[row] & USES) + 1, MAX_USES) | CHANGED
 
 
 @inline
@@ -125,7 +130,7 @@ def _evict(table: Table, spared: NDArray[np.uint32]) -> int:
     while True:
         counters.hand = row = counters.hand + 1 if counters.hand < counters.rows else 1
         _prefetch_ahead(table, table.keys, row)
-        if table.uses[row]:
+        if table.uses[row] & USES:
             table.uses[row] -= 1
             continue
         matches = 0
@@ -145,7 +150,7 @@ def admit(table: Table, key: np.uint64, spared: NDArray[np.uint32]) -> int:
         counters.rows = row = counters.rows + 1
     else:
         row = _evict(table, spared)
-    table.keys[row] = key
+    table.keys[row], table.uses[row] = key, CHANGED
     _insert(table, key, row)
     return int(row)
 
@@ -156,8 +161,16 @@ def find_rows(table: Table, keys: NDArray[np.uint64], rows: NDArray[np.uint32]) 
 
 
 @kernel
-def index_rows(table: Table, first: int, stop: int) -> None:
-    """Enter these rows' keys in the index."""
-    for row in range(first, stop):
-        _prefetch_ahead(table, table.keys, row)
-        _insert(table, table.keys[row], row)
+def enter_keys(table: Table, keys: NDArray[np.uint64], rows: NDArray[np.uint32]) -> None:
+    for at in range(len(keys)):
+        _prefetch_ahead(table, keys, at)
+        table.keys[rows[at]] = keys[at]
+        _insert(table, keys[at], rows[at])
+
+
+@kernel
+def remove_keys(table: Table, keys: NDArray[np.uint64]) -> None:
+    """They must be in the table. Their rows are the caller's to fill, before the index next grows."""
+    for at in range(len(keys)):
+        _prefetch_ahead(table, keys, at)
+        _remove(table, keys[at])

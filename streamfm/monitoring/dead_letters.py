@@ -1,6 +1,5 @@
 """Keeps rejected records, with their position and reason, in a local file of bounded size."""
 
-import hashlib
 import logging
 import os
 import time
@@ -35,14 +34,12 @@ def record_text(chunk: Chunk, index: int, limit: int) -> str:
 
 def dead_letter_path(settings: Settings) -> Path | None:
     """It holds raw events, so it is never in the store, which scorers read and people copy."""
-    store = settings.store and settings.store.expanduser().resolve()
+    store = settings.store_folder
     if not settings.dead_letters_size:
         return None
-    if settings.dead_letters is None:
-        digest = store and hashlib.sha256(bytes(store)).hexdigest()[:8]
-        path = store and user_state_path("streamfm") / f"{store.name}-{digest}.rejected.jsonl"
-    else:
-        path = settings.dead_letters.expanduser()
+    path = settings.dead_letters and settings.dead_letters.expanduser()
+    if path is None and settings.store:
+        path = user_state_path("streamfm") / f"{settings.store_tag}.rejected.jsonl"
     if path and store and path.resolve().is_relative_to(store):
         raise StreamfmError("the dead-letter file holds raw events, so --dead-letters must name one outside the store")
     return path

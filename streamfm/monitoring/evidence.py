@@ -24,7 +24,10 @@ _SIGNIFICANT = 3.0  # standard errors
 _SWAPPED_MARGIN = 1.5  # wide, because the events are old ones
 _SUMS = ["events", "weight", "weight_squared", "loss", "predicted", "clicks"]
 _WATCH = np.dtype(
-    [(name, "f8") for name in [*_SUMS, "loss_evidence", "calibration_evidence", "peak_loss", "peak_calibration"]]
+    [
+        (name, "f8")
+        for name in [*_SUMS, "loss_evidence", "calibration_evidence", "peak_loss", "peak_calibration", "good"]
+    ]
 )
 
 
@@ -56,11 +59,16 @@ class Watch:
 
     @property
     def peak(self) -> Evidence:
-        """The most since `forget_peak`."""
+        """The most since `forget_peak`, once the model has been good."""
         return Evidence(self._fields["peak_loss"][0], self._fields["peak_calibration"][0])
 
+    @property
+    def has_been_good(self) -> bool:
+        """Whether a block with real clicks and non-clicks has ever left no evidence."""
+        return bool(self._fields["good"][0])
+
     def forget_peak(self) -> None:
-        self._fields["peak_loss"], self._fields["peak_calibration"] = self.now
+        self._fields["peak_loss"] = self._fields["peak_calibration"] = 0
 
 
 def evidence_in(batch: Batch, logits: NDArray[np.float32]) -> Evidence | None:
@@ -97,8 +105,11 @@ def _close_block(watch: Any, worth: float) -> None:
 
     watch.loss_evidence = _accumulate(watch.loss_evidence, worth * loss)
     watch.calibration_evidence = _accumulate(watch.calibration_evidence, worth * calibration)
-    watch.peak_loss = max(watch.peak_loss, watch.loss_evidence)
-    watch.peak_calibration = max(watch.peak_calibration, watch.calibration_evidence)
+    if watch.good:
+        watch.peak_loss = max(watch.peak_loss, watch.loss_evidence)
+        watch.peak_calibration = max(watch.peak_calibration, watch.calibration_evidence)
+    elif worth * min(watch.clicks, watch.weight - watch.clicks) >= BLOCK_OUTCOMES / 4:
+        watch.good = watch.loss_evidence + watch.calibration_evidence == 0
     watch.events = watch.weight = watch.weight_squared = watch.loss = watch.predicted = watch.clicks = 0
 
 
@@ -123,17 +134,33 @@ def _watch(fields: NDArray[Any], batch: Batch, logits: NDArray[np.float32], bloc
                 _close_block(watch, worth)
 
 
+def _columns(batch: Batch, *logits: NDArray[np.float32]) -> list[NDArray[np.float64]]:
+    """Labels, weights in units of one plain event, and the logits, of the events that count."""
+    counted = np.isfinite(logits[0]) & (batch.weight > 0)
+    clicked, weights, *scores = (column[counted].astype(float) for column in (batch.label, batch.weight, *logits))
+    return [clicked, weights * weights.sum() / (np.square(weights).sum() or 1), *scores]
+
+
+def _loss(clicked: NDArray[np.float64], weights: NDArray[np.float64], logits: NDArray[np.float64]) -> float:
+    return float((weights * np.logaddexp(0, (1 - 2 * clicked) * logits)).sum())
+
+
+def keeps_up(batch: Batch, logits: NDArray[np.float32], rival: NDArray[np.float32]) -> bool:
+    """Whether the scores are as good as either the rival's or a constant."""
+    clicked, weights, own, others = _columns(batch, logits, rival)
+    rival_loss, constant = _loss(clicked, weights, others), _constant_loss((weights * clicked).sum(), weights.sum())
+    return _loss(clicked, weights, own) <= max(rival_loss, constant)
+
+
 def looks_flipped(batch: Batch, logits: NDArray[np.float32]) -> bool:
     """Whether the model fits these events with their labels swapped, and far better than as they are."""
-    counted = np.isfinite(logits) & (batch.weight > 0)
-    if counted.sum() < BLOCK_EVENTS:
+    clicked, weights, scores = _columns(batch, logits)
+    if len(scores) < BLOCK_EVENTS:
         return False
-    clicked, weights, scores = (column[counted].astype(float) for column in (batch.label, batch.weight, logits))
-    weights *= weights.sum() / np.square(weights).sum()
-    margins, rate = (2 * clicked - 1) * scores, np.average(clicked, weights=weights)
-    loss, swapped_loss = weights @ np.logaddexp(0, -margins), weights @ np.logaddexp(0, margins)
+    rate = float(np.average(clicked, weights=weights))
+    loss, swapped_loss = _loss(clicked, weights, scores), _loss(1 - clicked, weights, scores)
     # A click rate that drifts from 40% to 60% looks like a swap too, but the model still ranks the right way.
     ranking = weights * (clicked - rate) * (scores - np.average(scores, weights=weights))
     ranks_rightly = ranking.sum() > _SIGNIFICANT * np.linalg.norm(ranking)
-    fits_swapped = swapped_loss < _SWAPPED_MARGIN * _constant_loss(weights @ clicked, weights.sum()) + TRIPPING_NATS
+    fits_swapped = swapped_loss < _SWAPPED_MARGIN * _constant_loss(rate, 1) * weights.sum() + TRIPPING_NATS
     return bool(fits_swapped and loss > swapped_loss + TRIPPING_NATS and not ranks_rightly)

@@ -6,6 +6,7 @@ import numpy as np
 
 from streamfm.errors import Reason, StreamfmError
 from streamfm.features.batch import Batch
+from streamfm.features.schema import Schema
 from streamfm.monitoring.dead_letters import DeadLetters, record_text
 from streamfm.sources.chunk import Chunk
 
@@ -39,24 +40,31 @@ class RejectLog:
 
 
 class Trial:
-    """Stops a run whose first records are nearly all rejected, since then the settings are at fault, not the data."""
+    """Stops a run whose first records are nearly all useless, since then the settings are at fault, not the data.
 
-    def __init__(self, is_needed: bool) -> None:
-        self._counts = np.zeros(len(Reason), np.int64)
+    A run that goes on inside a known file is not tried, or a kill within a bad stretch would stop it for good.
+    """
+
+    def __init__(self, is_needed: bool, known_origins: set[str]) -> None:
+        self._counts, self._values = np.zeros(len(Reason), np.int64), 0
         self._examples: dict[int, str] = {}
-        self._over = not is_needed
+        self._over, self._known_origins = not is_needed, known_origins
 
     @property
     def is_failing(self) -> bool:
-        return bool(not self._over and self._counts[Reason.NONE] < (1 - _NEARLY_ALL) * self._counts.sum())
+        useful = min(self._counts[Reason.NONE], self._values)
+        return bool(not self._over and useful < (1 - _NEARLY_ALL) * self._counts.sum())
 
-    def note(self, chunk: Chunk, batch: Batch) -> None:
+    def note(self, chunk: Chunk, batch: Batch, schema: Schema) -> None:
+        self._over |= bool(len(chunk)) and chunk.origin in self._known_origins and not self._counts.any()
         if self._over:
             return
         self._counts += np.bincount(batch.reason, minlength=len(Reason))
         self._counts[_EXPECTED] = 0
+        missing_keys = np.array([field.missing_key for field in schema.fields], np.uint64)
+        self._values += int((batch.key != missing_keys[batch.field]).sum())
         for reason, index in zip(*np.unique(batch.reason, return_index=True), strict=True):
-            if reason and reason not in self._examples:
+            if reason not in self._examples:
                 example = record_text(chunk, index, _EXAMPLE_BYTES)
                 self._examples[int(reason)] = f"{chunk.unit} {chunk.places[index]} is: {example}"
         if self._counts.sum() >= _TRIAL_RECORDS:
@@ -64,9 +72,12 @@ class Trial:
 
     def finish(self, least_records: int = 1) -> None:
         if self.is_failing and (records := self._counts.sum()) >= least_records:
-            reason = Reason(int(self._counts[1:].argmax()) + 1)
-            raise StreamfmError(
-                f"{records - self._counts[Reason.NONE]:,} of the first {records:,} records were rejected, "
-                f"most because {reason.explanation}. For example, {self._examples[reason]}"
-            )
+            if reason := Reason(int(self._counts.argmax())):
+                rejected = records - self._counts[Reason.NONE]
+                finding = (
+                    f"{rejected:,} of the first {records:,} records were rejected, most because {reason.explanation}"
+                )
+            else:
+                finding = f"hardly any of the first {records:,} records has a value in any of the model's fields"
+            raise StreamfmError(f"{finding} (--keep-going goes on regardless). For example, {self._examples[reason]}")
         self._over = True

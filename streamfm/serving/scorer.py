@@ -2,22 +2,24 @@
 
 import logging
 import threading
+import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamfm.errors import StreamfmError
-from streamfm.features.batch import BATCH_EVENTS
+from streamfm.serving.following import Follower
 from streamfm.serving.version import Version
 from streamfm.snapshots.manifest import Manifest
-from streamfm.snapshots.restore import newest_whole, scoring_model
+from streamfm.snapshots.restore import newest_whole
 from streamfm.snapshots.store import Mark, Store
-from streamfm.sources.objects import Events, chunks_of
+from streamfm.sources.objects import Events
 
 log = logging.getLogger(__name__)
 
-_FOLLOW_SECONDS = 0.25
+_LONGEST_RETRY_SECONDS = 60
 
 
 class Scorer:
@@ -29,6 +31,9 @@ class Scorer:
         self._store = store
         self._listing: tuple[list[str], set[str]] | None = None
         self._damaged = set[str]()
+        self._retry_at, self._patience = 0.0, store.poll_seconds
+        self._follower = Follower(store, self._damaged)
+        self._refreshing = threading.Lock()
         self._closed = threading.Event()
 
     @property
@@ -45,17 +50,33 @@ class Scorer:
 
     def score(self, events: Events) -> NDArray[np.float64]:
         """Each event's probability of a click. Raises `RejectedEvents` if some cannot be read."""
-        return self.current().score(chunks_of(events, BATCH_EVENTS))
+        return self.current().score(events)
+
+    def rank(self, context: Events, candidates: Events) -> NDArray[np.float64]:
+        """Each candidate's probability. Where a candidate lacks a field, the context's is used."""
+        return self.current().rank(context, candidates)
+
+    def explain(self, event: Events) -> dict[str, Any]:
+        """Each field's and field pair's share of one event's score, and which values the model has not seen."""
+        return self.current().explain(event)
 
     def refresh(self) -> None:
         """Move to the newest whole, published snapshot. Calls in progress finish on the one that they began with."""
-        listing = self._store.names(), self._store.marked(Mark.ACCEPTED)
-        if listing != self._listing:
-            self._damaged.intersection_update(listing[0])
-            damaged = len(self._damaged)
-            self.version = newest_whole(self._store, self._load, published=True, damaged=self._damaged) or self.version
-            self.load_failures += len(self._damaged) - damaged
-            self._listing = listing
+        with self._refreshing:
+            listing = self._store.names(), self._store.marked(Mark.ACCEPTED)
+            if self._damaged and time.monotonic() >= self._retry_at:
+                self._damaged.clear()  # the files may have been on their way, as when a store is being copied
+            elif listing == self._listing:
+                return
+            known = len(self._damaged)
+            version = newest_whole(self._store, self._load, published=True, damaged=self._damaged)
+            if len(self._damaged) > known:
+                self._patience = min(2 * self._patience, _LONGEST_RETRY_SECONDS)
+                self._retry_at = time.monotonic() + self._patience
+            elif not self._damaged:
+                self._patience = self._store.poll_seconds
+            self.load_failures += len(self._damaged) > known or bool(self.version and not version)
+            self.version, self._listing = version or self.version, listing
 
     def follow(self) -> None:
         """Keep refreshing on a background thread, until `close`."""
@@ -65,11 +86,11 @@ class Scorer:
         self._closed.set()
 
     def _load(self, manifest: Manifest) -> Version:
-        if self.version and self.version.manifest.name == manifest.name:
-            return self.version
-        version = Version(manifest, scoring_model(self._store, manifest), self.version)
-        version.score(chunks_of({}, 1))  # compiles the kernels before any caller waits on them
-        log.info("scoring with snapshot %s, which has learned %s events", manifest.name, f"{manifest.learned:,}")
+        version = self._follower.advance(self.version, manifest)
+        if self.version is None:
+            version.warm_up()
+        if version is not self.version and not (self.version and manifest.parent):
+            log.info("scoring with snapshot %s, which has learned %s events", manifest.name, f"{manifest.learned:,}")
         return version
 
     def _follow(self) -> None:
@@ -77,12 +98,14 @@ class Scorer:
         while not self._closed.is_set():
             try:
                 self.refresh()
+                if self._listing and self._listing[0]:
+                    self.current()  # says so if every snapshot is held
                 complaint = None
             except StreamfmError as error:
                 self.load_failures += 1
                 if complaint != str(error):
                     log.warning("%s", complaint := str(error))
-            self._closed.wait(_FOLLOW_SECONDS)
+            self._closed.wait(self._store.poll_seconds)
 
 
 def load(store: str | Path, *, follow: bool = False) -> Scorer:

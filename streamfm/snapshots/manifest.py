@@ -16,6 +16,11 @@ FORMAT = 1
 class DamagedSnapshot(StreamfmError):
     """A file of the snapshot is missing, or is not what was written."""
 
+    def __init__(self, snapshot: str, message: str) -> None:
+        self.snapshot = snapshot
+        """The one that the file belongs to, which may be an ancestor of the one that was asked for."""
+        super().__init__(message)
+
 
 class Part(msgspec.Struct, frozen=True):
     name: str
@@ -27,6 +32,8 @@ class Hold(msgspec.Struct, frozen=True):
     reason: str
     since: str
     """The first snapshot that was held."""
+    latched: bool
+    """Otherwise the hold ends as soon as its reason does."""
 
 
 class Checkpoint(msgspec.Struct, frozen=True):
@@ -40,6 +47,8 @@ class Checkpoint(msgspec.Struct, frozen=True):
     positions: dict[str, Position]
     rejected: dict[str, int]
     non_finite: int
+    unplaced: int
+    """Records from pipes or Python, which cannot be read again."""
     settings: dict[str, Any]
     """Those that a resumed run keeps unless it is told otherwise."""
     skipped_times: list[tuple[float, float]]
@@ -49,20 +58,30 @@ class Checkpoint(msgspec.Struct, frozen=True):
 
 class Manifest(msgspec.Struct, frozen=True):
     name: str
+    parent: str | None
+    """For a delta, the snapshot that it changes."""
     created: float
     schema: Schema
     shape: Shape
     rows: int
+    capacity: int
     learned: int
     weights: list[Part]
     hold: Hold | None
     """Scorers pass over a held snapshot, unless it is marked as accepted."""
-    checkpoint: Checkpoint
+    checkpoint: Checkpoint | None
+    """None for a delta."""
     format: int = FORMAT
 
     @property
+    def saved(self) -> Checkpoint:
+        if self.checkpoint is None:
+            raise StreamfmError(f"snapshot {self.name} is a delta, and only a checkpoint can be gone back to")
+        return self.checkpoint
+
+    @property
     def parts(self) -> list[Part]:
-        return [*self.weights, *self.checkpoint.accumulators, self.checkpoint.counters]
+        return [*self.weights, *([*self.saved.accumulators, self.saved.counters] if self.checkpoint else [])]
 
 
 class _Sealed(msgspec.Struct):
@@ -83,9 +102,9 @@ def decode_manifest(name: str, data: bytes) -> Manifest:
     try:
         sealed = msgspec.json.decode(data, type=_Sealed)
         if crc32c(sealed.snapshot) != sealed.crc32c:
-            raise DamagedSnapshot(f"the manifest of snapshot {name} fails its checksum")
+            raise DamagedSnapshot(name, f"the manifest of snapshot {name} fails its checksum")
         if (version := msgspec.json.decode(sealed.snapshot, type=_Versioned).format) > FORMAT:
             raise StreamfmError(f"snapshot {name} has format {version}, which needs a newer streamfm")
         return msgspec.json.decode(sealed.snapshot, type=Manifest)
     except (msgspec.DecodeError, UnicodeError) as error:
-        raise DamagedSnapshot(f"the manifest of snapshot {name} is damaged: {error}") from error
+        raise DamagedSnapshot(name, f"the manifest of snapshot {name} is damaged: {error}") from error

@@ -1,7 +1,7 @@
 """Makes a model of a snapshot."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from typing import TypeVar
 
 import numpy as np
@@ -18,32 +18,54 @@ Loaded = TypeVar("Loaded")
 
 
 def newest_whole(
-    store: Store, load: Callable[[Manifest], Loaded], *, published: bool = False, damaged: set[str] | None = None
+    store: Store,
+    load: Callable[[Manifest], Loaded],
+    *,
+    published: bool = False,
+    resumable: bool = False,
+    damaged: set[str] | None = None,
 ) -> Loaded | None:
-    """What `load` makes of the newest snapshot that is not damaged and, if asked, not held. None if there is none.
+    """What `load` makes of the newest snapshot that is not damaged and, if asked, not held or not a delta.
 
     Snapshots in `damaged` are passed over, and those that turn out to be damaged are added to it.
     """
-    damaged, accepted = set() if damaged is None else damaged, store.marked(Mark.ACCEPTED)
+    damaged = set() if damaged is None else damaged
     for name in reversed(store.names()):
         if name in damaged:
             continue
         try:
             manifest = store.manifest(name)
-            if not published or manifest.hold is None or name in accepted:
+            is_held = manifest.hold and name not in store.marked(Mark.ACCEPTED)
+            if not (published and is_held) and not (resumable and manifest.parent):
                 return load(manifest)
         except DamagedSnapshot as damage:
             if name not in store.names():  # not damaged but deleted, so there is a newer one
-                return newest_whole(store, load, published=published, damaged=damaged)
-            damaged.add(name)
-            log.warning("snapshot %s is damaged, so falling back to an earlier one: %s", name, damage)
+                return newest_whole(store, load, published=published, resumable=resumable, damaged=damaged)
+            if damage.snapshot not in damaged:
+                log.warning("snapshot %s is damaged, so falling back to an earlier one: %s", name, damage)
+            damaged |= {name, damage.snapshot}
     return None
 
 
-def scoring_model(store: Store, manifest: Manifest, keys: NDArray[np.uint64] | None = None) -> Model:
+def ancestry(
+    store: Store, manifest: Manifest, damaged: Set[str] = frozenset(), until: str | None = None
+) -> list[Manifest]:
+    """The snapshot and those that it builds on, oldest first: back to a full one, or to the child of `until`."""
+    chain = [manifest]
+    while (parent := chain[-1].parent) and parent != until:
+        if parent in damaged:
+            raise DamagedSnapshot(parent, f"it builds on snapshot {parent}, which is damaged")
+        chain.append(store.manifest(parent))
+    return chain[::-1]
+
+
+def scoring_model(
+    store: Store, manifest: Manifest, keys: NDArray[np.uint64] | None = None, damaged: Set[str] = frozenset()
+) -> Model:
     """With `keys`, which must be unique, the model has only their rows."""
-    model = Model(manifest.shape, manifest.rows if keys is None else len(keys), learning=False)
-    for part in manifest.weights:
+    model = Model(manifest.shape, manifest.capacity if keys is None else len(keys), learning=False)
+    model.table = model.table.with_room(manifest.rows)
+    for part in (part for snapshot in ancestry(store, manifest, damaged) for part in snapshot.weights):
         values = store.read(part)
         if keys is not None and "key" in values:
             values = _rows(values, np.isin(values["key"], keys, assume_unique=True))
@@ -54,7 +76,7 @@ def scoring_model(store: Store, manifest: Manifest, keys: NDArray[np.uint64] | N
 def checkpoint_pieces(store: Store, manifest: Manifest, capacity: int) -> Iterator[tuple[Tensors, Tensors]]:
     """The weights with their accumulators. If there are more rows than `capacity`, the most used are kept."""
     quotas = _quotas(store, manifest, capacity) if manifest.rows > capacity else None
-    for weights, accumulators in zip(manifest.weights, manifest.checkpoint.accumulators, strict=True):
+    for weights, accumulators in zip(manifest.weights, manifest.saved.accumulators, strict=True):
         values, state = store.read(weights), store.read(accumulators)
         if quotas is not None and "key" in values:
             kept = _within(quotas, state["uses"])
@@ -74,7 +96,7 @@ def _quotas(store: Store, manifest: Manifest, capacity: int) -> list[int]:
         manifest.rows,
     )
     counts = np.zeros(MAX_USES + 1, np.int64)
-    for part in manifest.checkpoint.accumulators:
+    for part in manifest.saved.accumulators:
         counts += np.bincount(store.read(part).get("uses", np.zeros(0, np.uint8)), minlength=len(counts))
     more_used = counts.sum() - np.cumsum(counts)
     return [int(quota) for quota in np.clip(capacity - more_used, 0, counts)]

@@ -22,16 +22,26 @@ def apply_retention(store: Store, settings: Settings, damaged: Set[str] = frozen
             with suppress(DamagedSnapshot):
                 manifests += [store.manifest(name)] if name in pinned or name not in damaged else []
         whole = [manifest for manifest in manifests if manifest.name not in damaged]
-        kept = thinned(manifests, pinned | _needed(whole, store.marked(Mark.ACCEPTED), settings.keep), settings)
+        protected = _with_ancestors(manifests, pinned | _needed(whole, store.marked(Mark.ACCEPTED), settings.keep))
+        useful = [manifest for manifest in manifests if manifest.checkpoint or manifest.name in protected]
+        kept = thinned(useful, protected, settings)
         names = pinned | {manifest.name for manifest in kept}
         store.keep_only(names, {part.name for manifest in kept for part in manifest.parts})
 
 
 def _needed(manifests: list[Manifest], accepted: set[str], keep: int) -> set[str]:
+    checkpoints = [manifest for manifest in manifests if manifest.checkpoint]
     published = [manifest for manifest in manifests if manifest.hold is None or manifest.name in accepted]
     # The one before the newest published is what scorers fall back on, or are still loading.
-    names = {manifest.name for manifest in manifests[-keep:] + published[-2:]}
-    return names | {name for newest in manifests[-1:] if (name := newest.checkpoint.before_hold)}
+    names = {manifest.name for manifest in checkpoints[-keep:] + published[-2:]}
+    return names | {name for newest in checkpoints[-1:] if (name := newest.saved.before_hold)}
+
+
+def _with_ancestors(manifests: list[Manifest], names: set[str]) -> set[str]:
+    for manifest in reversed(manifests):
+        if manifest.name in names and manifest.parent:
+            names.add(manifest.parent)
+    return names
 
 
 def size_of(manifests: list[Manifest]) -> int:

@@ -12,11 +12,24 @@ from crc32c import crc32c
 
 from streamfm.errors import StreamfmError
 from streamfm.models.model import Tensors
-from streamfm.snapshots.folder import Folder
+from streamfm.snapshots.blobs import open_blobs
 from streamfm.snapshots.manifest import DamagedSnapshot, Manifest, Part, decode_manifest, encode_manifest
 
 _NAME = r"\d{10}-[0-9a-f]{6}"
 _MANIFEST = re.compile(rf"({_NAME})\.json")
+
+
+def sequence_of(name: str) -> int:
+    return int(name.partition("-")[0])
+
+
+def name_after(last: str) -> str:
+    """A sequence number, and a random suffix so that no name recurs if the store is made anew."""
+    return f"{sequence_of(last) + 1:010}-{secrets.token_hex(3)}"
+
+
+def _owner(file: str) -> str:
+    return file.rpartition("/")[2].partition(".")[0]
 
 
 class Mark(StrEnum):
@@ -26,22 +39,23 @@ class Mark(StrEnum):
 
 class Store:
     def __init__(self, location: str | Path) -> None:
-        self._folder = Folder(Path(location))
+        self._blobs = open_blobs(location)
+        self.poll_seconds = self._blobs.poll_seconds
 
     def __str__(self) -> str:
-        return str(self._folder)
+        return str(self._blobs)
 
     def lock(self) -> None:
         with self._trying("open"):
-            self._folder.lock()
+            self._blobs.lock()
 
     def unlock(self) -> None:
-        self._folder.unlock()
+        self._blobs.unlock()
 
     def names(self) -> list[str]:
         """The snapshots, oldest first."""
         with self._trying("read"):
-            return [found[1] for name in self._folder.names("manifests") if (found := _MANIFEST.fullmatch(name))]
+            return [found[1] for name in self._blobs.names("manifests") if (found := _MANIFEST.fullmatch(name))]
 
     def find(self, given: str) -> str:
         """The snapshot with this name or sequence number."""
@@ -51,14 +65,12 @@ class Store:
         raise StreamfmError(f"there is no snapshot {given} in {self}")
 
     def next_name(self) -> str:
-        """A sequence number, and a random suffix so that no name recurs if the store is made anew."""
-        last = max(self.names(), default="0").partition("-")[0]
-        return f"{int(last) + 1:010}-{secrets.token_hex(3)}"
+        return name_after(max(self.names(), default="0"))
 
     def manifest(self, name: str) -> Manifest:
         manifest = decode_manifest(name, self._get(f"manifests/{name}.json"))
         if manifest.name != name:
-            raise DamagedSnapshot(f"the manifest of snapshot {name} is that of {manifest.name}")
+            raise DamagedSnapshot(name, f"the manifest of snapshot {name} is that of {manifest.name}")
         return manifest
 
     def read(self, part: Part) -> Tensors:
@@ -74,53 +86,57 @@ class Store:
         data = safetensors.numpy.save(tensors)
         part = Part(f"{snapshot}.{title}.safetensors", len(data), crc32c(data))
         with self._trying("write to"):
-            self._folder.put(f"parts/{part.name}", data)
+            self._blobs.put(f"parts/{part.name}", data)
         return part
 
     def commit(self, manifest: Manifest) -> None:
         """The snapshot exists from here on."""
         with self._trying("write to"):
-            self._folder.put(f"manifests/{manifest.name}.json", encode_manifest(manifest))
+            self._blobs.put(f"manifests/{manifest.name}.json", encode_manifest(manifest))
+
+    def part_names(self) -> set[str]:
+        with self._trying("read"):
+            return set(self._blobs.names("parts"))
 
     def marked(self, mark: Mark) -> set[str]:
         with self._trying("read"):
-            return {name.partition(".")[0] for name in self._folder.names("marks") if name.endswith(f".{mark}")}
+            return {_owner(name) for name in self._blobs.names("marks") if name.endswith(f".{mark}")}
 
     def set_mark(self, name: str, mark: Mark, is_set: bool = True) -> None:
         with self.guarded():
             if name not in self.names():
                 raise StreamfmError(f"there is no snapshot {name} in {self}")
             if is_set:
-                self._folder.put(f"marks/{name}.{mark}", b"")
+                self._blobs.put(f"marks/{name}.{mark}", b"")
             else:
-                self._folder.delete(f"marks/{name}.{mark}")
+                self._blobs.delete(f"marks/{name}.{mark}")
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
         """No mark changes meanwhile."""
-        with self._trying("change"), self._folder.guard():
+        with self._trying("change"), self._blobs.guard():
             yield
 
     def keep_only(self, names: set[str], parts: set[str]) -> None:
         """Delete all other snapshots and parts, manifests first, so that no snapshot ever lacks a part."""
         manifests, marks = {f"{name}.json" for name in names}, {f"{name}.{mark}" for name in names for mark in Mark}
         for prefix, kept in ("manifests", manifests), ("marks", marks), ("parts", parts):
-            for name in self._folder.names(prefix):
+            for name in self._blobs.names(prefix):
                 if name not in kept and re.match(_NAME, name):
-                    self._folder.delete(f"{prefix}/{name}")
+                    self._blobs.delete(f"{prefix}/{name}")
 
     def _checked(self, part: Part) -> bytes:
         data = self._get(f"parts/{part.name}")
         if len(data) != part.size or crc32c(data) != part.crc32c:
-            raise DamagedSnapshot(f"parts/{part.name} fails its checksum")
+            raise DamagedSnapshot(_owner(part.name), f"parts/{part.name} fails its checksum")
         return data
 
     def _get(self, name: str) -> bytes:
         with self._trying("read"):
             try:
-                return self._folder.get(name)
+                return self._blobs.get(name)
             except FileNotFoundError:
-                raise DamagedSnapshot(f"{name} is missing") from None
+                raise DamagedSnapshot(_owner(name), f"{name} is missing") from None
 
     @contextmanager
     def _trying(self, verb: str) -> Iterator[None]:

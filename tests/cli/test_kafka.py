@@ -34,9 +34,7 @@ def test_kuairand_through_four_partitions_to_scores_over_http(datasets, broker, 
     summary = train(topic, "--store", store, *flags)
     assert (summary["events"], summary["learned"]) == (228_329, 228_329)
     assert summary["logloss"] < 0.595
-    offsets = [
-        position["offset"] for position in Store(store).manifest(summary["snapshot"]).checkpoint.positions.values()
-    ]
+    offsets = [position["offset"] for position in Store(store).manifest(summary["snapshot"]).saved.positions.values()]
     assert (len(offsets), sum(offsets)) == (4, 228_329)
     assert min(offsets) > 40_000
 

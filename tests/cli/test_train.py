@@ -93,10 +93,11 @@ def test_a_signal_ends_a_stream_with_a_checkpoint(store, stop):
 
 def test_a_quiet_stream_is_checkpointed_by_time_and_reports_its_status(store):
     with running("train", "-", "--label", "click", "--store", store, "--checkpoint-every", "1s") as learner:
-        learner.process.stdin.write(ad_lines(50).decode())
+        learner.process.stdin.write(ad_lines(150).decode())
         learner.process.stdin.flush()
-        learner.wait_for(r"50 learned, 0 rejected, log loss .* events/s")
-        assert [Store(store).manifest(name).learned for name in Store(store).names()] == [50]
+        learner.wait_for(r"150 learned, 0 rejected, log loss .* events/s")
+        assert [Store(store).manifest(name).learned for name in Store(store).names()] == [150]
+        assert "from only 150 records" in learner.log
 
 
 def test_a_terminal_gets_a_progress_bar(log_file):
@@ -149,6 +150,11 @@ def test_a_wrong_setting_gives_one_clear_line(log_file, flags, message):
 def test_an_unknown_key_suggests_the_nearest(log_file, tmp_path):
     (tmp_path / "streamfm.toml").write_text('memmory = "1GiB"')
     assert "did you mean 'memory'?" in refusal("train", log_file, "--config", tmp_path / "streamfm.toml")
+
+
+def test_stray_variables_do_no_harm(log_file):
+    env = {"STREAMFM_PORT": "tcp://127.0.0.1:80", "STREAMFM_MEMROY": "1MiB"}
+    assert "did you mean STREAMFM_MEMORY?" in run("train", log_file, "--label", "click", env=env).stderr
 
 
 def test_kafka_needs_a_store_or_an_opt_out():

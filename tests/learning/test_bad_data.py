@@ -70,3 +70,23 @@ def test_a_bad_stretch_later_on_does_not_stop_the_run(log_file):
     with log_file.open("ab") as file:
         file.write(b"nonsense\n" * 200_000 + ad_lines(10))
     assert train(log_file, "--label", "click")["learned"] == 10_010
+
+
+def test_a_run_resumes_inside_a_bad_stretch(log_file, store):
+    for more in b"nonsense\n" * 2000, b"nonsense\n" * 4000 + ad_lines(10):
+        with log_file.open("ab") as file:
+            file.write(more)
+        summary = train(log_file, "--label", "click", "--store", store)
+    assert (summary["learned"], summary["rejected"]) == (10_010, 6000)
+
+
+def test_keep_going_gets_past_a_bad_start(log_file):
+    log_file.write_bytes(b"nonsense\n" * 3000 + log_file.read_bytes())
+    assert "--keep-going" in refusal("train", log_file, "--label", "click")
+    assert train(log_file, "--label", "click", "--keep-going")["learned"] == 10_000
+
+
+def test_events_that_have_none_of_the_fields_stop_the_run(log_file, store, tmp_path):
+    train(log_file, "--label", "click", "--store", store)
+    (tmp_path / "moved.jsonl").write_text('{"click": 0, "context": {"site": "a"}}\n' * 2000)
+    assert "any of the model's fields" in refusal("train", tmp_path / "moved.jsonl", "--store", store)

@@ -9,9 +9,9 @@ import pytest
 
 import streamfm
 from streamfm.simulation import Traffic
-from streamfm.snapshots.store import Store
+from streamfm.snapshots.store import Mark, Store
 from tests.commands import eventually, metric, refusal, run, running, train
-from tests.events import ad_lines, flipped
+from tests.events import ad_lines, flipped, log_loss
 
 
 def learner_on(store, **settings):
@@ -81,7 +81,7 @@ def test_a_million_flipped_labels_latch_the_hold_until_the_labels_are_right_agai
     assert scores[-10_000:].mean() > 0.85  # it went on learning, and by its own measure is healthy
 
     with learner_on(store, **settings) as learner:
-        learner.learn(traffic.take(200_000).table)
+        learner.learn(traffic.take(300_000).table)
     assert learner.summary()["held"] is None
     assert streamfm.load(store).snapshot == learner.snapshot.name
     assert good in Store(store).names()
@@ -156,3 +156,69 @@ def test_a_hold_is_logged_counted_and_listed_and_accept_ends_it(store, log_file)
         scorer.close()
     states = [row["state"] for row in json.loads(run("snapshots", "list", store, "--json").stdout)]
     assert states == ["published", "accepted", "published"]
+
+
+def held_for_a_drop_in_clicks(store):
+    with learner_on(store, checkpoint_every="1h") as learner:
+        learner.learn(Traffic(click_rate=0.2).take(300_000).table)
+        learner.checkpoint()
+        learner.learn(Traffic(click_rate=0.005).take(100_000).table)
+    assert learner.summary()["held"]
+    return learner.snapshot.name
+
+
+@pytest.mark.parametrize("accept_first", [True, False])
+def test_accepting_does_not_vouch_for_what_is_learned_later(store, accept_first):
+    accepted, later = held_for_a_drop_in_clicks(store), flipped(Traffic(click_rate=0.005).take(200_000).table)
+    for events in later[:0] if accept_first else later, later:
+        with learner_on(store, checkpoint_every="1h") as learner:
+            learner.learn(events)
+        Store(store).set_mark(accepted, Mark.ACCEPTED)
+    assert learner.summary()["held"]
+    assert streamfm.load(store).snapshot == accepted
+
+
+def test_rewinding_to_an_accepted_snapshot_does_not_bring_its_hold_back(store):
+    run("snapshots", "accept", store, name := held_for_a_drop_in_clicks(store))
+    run("snapshots", "rewind", store, name)
+    with learner_on(store) as learner:
+        learner.learn(Traffic(click_rate=0.005).take(50_000).table)
+    assert learner.state.gate.held_snapshots == 0
+
+
+@pytest.mark.parametrize("change", [{}, {"ignore": "site"}])
+def test_a_store_started_from_another_knows_flipped_labels(store, change):
+    traffic = Traffic()
+    with learner_on(store, ignore="position") as old:
+        old.learn(traffic.take(10_000).table)
+    with learner_on(store.with_name("new"), carry_from=store, **change) as new:
+        new.learn(flipped(traffic.take(100_000).table))
+    assert new.state.gate.held_snapshots == 5
+
+
+def test_a_click_feed_that_starts_late_is_not_held_against_the_model(store):
+    traffic = Traffic()
+    with learner_on(store) as learner:
+        early = traffic.take(20_000).table
+        learner.learn(early.set_column(0, "click", pc.multiply(early["click"], 0)))
+        learner.learn(traffic.take(60_000).table)
+    assert streamfm.load(store).snapshot == learner.snapshot.name
+
+
+def test_the_model_that_ends_a_hold_is_no_worse_than_a_constant(store):
+    traffic = Traffic()
+    with learner_on(store, checkpoint_every="1h") as learner:
+        learner.learn(traffic.take(200_000).table)
+        learner.checkpoint()
+        learner.learn(flipped(traffic.take(500_000).table))
+        learner.checkpoint()
+        assert learner.summary()["held"]
+        while learner.summary()["held"]:
+            assert learner.summary()["learned"] < 1_000_000
+            learner.learn(traffic.take(4000).table)
+            learner.checkpoint()
+    held_out = traffic.take(50_000).table
+    clicks = held_out["click"].to_numpy()
+    assert log_loss(clicks, streamfm.load(store).score(held_out)) < 1.02 * log_loss(
+        clicks, np.full(50_000, clicks.mean())
+    )

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import streamfm
-from streamfm.simulation import AD_COLUMNS, Column, Traffic
+from streamfm.simulation import AD_COLUMNS, CRITEO_COLUMNS, Column, Traffic
 from tests.commands import metric, running, train, when_ready
 from tests.events import ad_lines
 
@@ -50,6 +50,17 @@ def test_memory_is_flat_under_endlessly_new_ids(request, model, store, log_file)
     assert all(last - middle < 32 * MIB for last, middle in zip(peaks[-1], peaks[STAGES // 2], strict=True))
 
 
+def test_a_hold_takes_little_memory(store):
+    traffic = Traffic(CRITEO_COLUMNS)
+    flags = ["--label", "click", "--memory", 4 * BUDGET, "--store", store, "--checkpoint-every", 150_000]
+    with running("train", "-", *flags) as learner:
+        for events in traffic.take(150_000).json_lines(), traffic.take(150_000).json_lines().replace(b'k":0', b'k":1'):
+            learner.process.stdin.buffer.write(events)
+        learner.process.stdin.flush()
+        learner.wait_for("is held back")
+        assert peak(learner.process) < 4 * BUDGET + LEARNER_OVERHEAD
+
+
 def test_a_scorer_stays_flat_over_a_thousand_swaps(model, store):
     gc.disable()  # an old model must go when its last user does
     try:
@@ -57,8 +68,9 @@ def test_a_scorer_stays_flat_over_a_thousand_swaps(model, store):
             learner.learn(ad_lines(3000))
             learner.checkpoint()
             scorer, resident = streamfm.load(store), []
-            for _ in range(1000):
-                name = learner.checkpoint()
+            for swap in range(1000):
+                learner.learn({"click": swap % 9 == 0, "site": swap})
+                name = learner.publish() if swap % 4 else learner.checkpoint()
                 scorer.refresh()
                 assert scorer.snapshot == name
                 scorer.score({})

@@ -5,6 +5,7 @@ import pytest
 
 import streamfm
 from streamfm.simulation import Traffic
+from streamfm.snapshots.store import Store
 from tests.commands import refusal, running, train
 from tests.events import ad_lines, exported, log_loss
 
@@ -102,3 +103,15 @@ def test_from_carries_positions_and_the_same_command_then_resumes(log_file, stor
         summary = train(log_file, "--ignore", "site", "--store", tmp_path / "new", "--from", store)
         assert summary["learned"] == 300
         assert summary["rows"] > 5000
+
+
+def test_a_mistyped_weight_is_refused_on_resuming(trained, store, log_file):
+    assert "the weight 'wieght' is not in the events" in refusal(
+        "train", log_file, "--store", store, "--weight", "wieght"
+    )
+    assert Store(store).names() == [trained.snapshot.name]
+
+
+def test_from_does_not_silently_leave_out_a_field_that_is_no_longer_ignored(trained, store):
+    with pytest.raises(streamfm.StreamfmError, match="no unread event to infer 'user"):
+        streamfm.Learner(carry_from=store, ignore=[]).learn([])

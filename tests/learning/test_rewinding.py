@@ -42,6 +42,8 @@ def test_rewinding_and_skipping_gives_the_model_of_the_clean_events(held, store,
     clean.learn(events[: BAD.start] + events[BAD.stop :])
     assert same_bits(stored_model(store), clean.state.model)
     assert streamfm.load(store).snapshot == summary["snapshot"]
+    assert "14:46:40Z up to" in run("snapshots", "rewind", store, 1).stderr
+    assert "skipped" not in run("snapshots", "rewind", store, 1, "--forget-skips").stderr
 
 
 def test_scorers_go_back_at_once_and_the_replay_gives_the_same_bits(log_file, store):

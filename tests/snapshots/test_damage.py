@@ -10,7 +10,7 @@ import pytest
 import streamfm
 from streamfm.snapshots.manifest import FORMAT, encode_manifest
 from streamfm.snapshots.store import Store
-from tests.commands import COMMAND, refusal, run, train
+from tests.commands import COMMAND, eventually, refusal, run, train
 from tests.events import ad_lines, same_bits, stored_model
 
 
@@ -134,3 +134,18 @@ def test_a_learner_rides_out_a_full_disk(small_disk):
         filler.unlink()
         learner.learn(ad_lines(2000, seed=2))
         assert streamfm.load(store).current().manifest.learned == 8000
+
+
+def test_a_scorer_tries_again_when_a_snapshots_files_arrive_late(store, tmp_path):
+    with streamfm.Learner(label="click", store=store) as learner:
+        learner.learn(ad_lines(1000))
+        learner.checkpoint()
+        scorer, late = streamfm.load(store), learner.checkpoint()
+    part = store / "parts" / f"{late}.weights-1.safetensors"
+    part.rename(tmp_path / "on its way")
+    scorer.follow()
+    eventually(lambda: scorer.load_failures)
+    assert "is missing" in run("snapshots", "list", store).stdout
+    (tmp_path / "on its way").rename(part)
+    eventually(lambda: scorer.snapshot == late)
+    scorer.close()
