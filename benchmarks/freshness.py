@@ -122,8 +122,10 @@ def main() -> None:
         stream = Stream(feed, batches, size)
         stream.produce(warm_up)
         learner = stack.enter_context(train)
-        wait_for(lambda: _learned(learner) == warm_up * size, "the learner to catch up")
         wait_until_ready(scorer)
+        wait_for(lambda: _learned(learner) == warm_up * size, "the learner to catch up")
+        last_marker = max(range(0, warm_up, _BATCHES_PER_MARKER))
+        wait_for(lambda: _changed(scorer, [last_marker]), "the scorer to catch up")
 
         print_progress("Streaming")
         stream.produce(warm_up + 1)

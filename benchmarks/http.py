@@ -21,6 +21,7 @@ from benchmarks.pinned import last_cores
 from benchmarks.report import describe_machine, print_progress, print_table
 from benchmarks.servers import fetch, started, wait_for, wait_until_ready
 from streamfm.simulation import CRITEO_COLUMNS, LABEL, Traffic
+from streamfm.snapshots.store import Store
 
 _FIRST_EVENTS = 500_000
 _EVENTS_PER_SWAP = 20_000
@@ -35,17 +36,14 @@ class Swaps:
         self.store, self._staged, learners = folder / "served", folder / "staged", folder / "learned"
         self._steps: list[list[Path]] = []
         self.newest = ""
-        # With a checkpoint due, a swap would not be a delta.
+        fields, never = [column.name for column in CRITEO_COLUMNS], "1d"
         with streamfm.Learner(
-            label=LABEL, model="ffm", k=4, category=[column.name for column in CRITEO_COLUMNS], store=learners,
-            checkpoint_every="1d",
-        ) as learner:  # fmt: skip
-            learner.learn(traffic.take(_FIRST_EVENTS).json_lines())
-            learner.checkpoint()
-            self._stage(learners)
-            for _ in range(count):
-                learner.learn(traffic.take(_EVENTS_PER_SWAP).json_lines())
-                learner.publish()
+            label=LABEL, model="ffm", k=4, fields=fields, store=learners, checkpoint_every=never
+        ) as learner:
+            for number, events in enumerate([_FIRST_EVENTS] + [_EVENTS_PER_SWAP] * count):
+                learner.learn(traffic.take(events).json_lines())
+                if not Store(learners).manifest(learner.publish()).parent and number:
+                    raise SystemExit(f"swap {number} would be a full snapshot, not a delta: ask for fewer")
                 self._stage(learners)
             learner.close(save=False)
         self.sizes = [sum((self._staged / file).stat().st_size for file in step) for step in self._steps[1:]]
