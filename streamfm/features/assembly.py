@@ -21,6 +21,7 @@ from streamfm.features.cells import (
     WEIGHT_SLOT,
     Cells,
     cell_text,
+    empty_slots_after,
 )
 from streamfm.features.murmur import hash_text, hash_word
 from streamfm.features.numerals import canonical_numeral, parse_number
@@ -67,6 +68,9 @@ def _lone_number(found: Cells, slot: int, is_time: bool) -> tuple[bool, float]:
 
 @inline
 def _read_outcome(rules: Rules, found: Cells, batch: Batch, event: int) -> Reason:
+    if not (rules.labelled or found.latest[LABEL_SLOT] | found.latest[WEIGHT_SLOT] | found.latest[TIME_SLOT]):
+        batch.weight[event] = 1
+        return Reason.NONE
     label_valid, label = _lone_number(found, LABEL_SLOT, False)
     weight_valid, weight = _lone_number(found, WEIGHT_SLOT, False)
     time_valid, time = _lone_number(found, TIME_SLOT, True)
@@ -143,11 +147,13 @@ def _put_feature(batch: Batch, at: int, field: int, key: np.uint64, x: float) ->
 @inline
 def _read_features(rules: Rules, found: Cells, batch: Batch, event: int) -> tuple[Reason, int]:
     end = int(batch.offsets[event])
-    for field in range(len(rules.fields)):
-        at = found.latest[FIRST_FIELD_SLOT + field]
+    field = -1
+    while (field := field + 1) < len(rules.fields):
+        at = found.latest[np.uint64(FIRST_FIELD_SLOT + field)]
         if rules.sparse and not at:
+            field += empty_slots_after(found, FIRST_FIELD_SLOT + field)
             continue
-        rule, first, cell = rules.fields[field], end, found.cells[at]
+        rule, first, cell = rules.fields[np.uint64(field)], end, found.cells[at]
         if (rule.kind == CATEGORY) & (cell.previous == 0) & (cell.form != NUMERAL):
             # The usual case. It does not branch on whether the value is missing, which cannot be predicted.
             key = hash_text(cell_text(cell), rule.seed)

@@ -41,6 +41,19 @@ def clear_cells(found: Cells) -> None:
 
 
 @inline
+def empty_slots_after(found: Cells, slot: int) -> int:
+    """How many slots after this one are sure to be empty. It looks at four at a time."""
+    count = 0
+    while slot + count + 4 < len(found.latest):
+        at = np.uint64(slot + count)
+        one, two, three, four = at + np.uint64(1), at + np.uint64(2), at + np.uint64(3), at + np.uint64(4)
+        if found.latest[one] | found.latest[two] | found.latest[three] | found.latest[four]:
+            break
+        count += 4
+    return count
+
+
+@inline
 def put_cell(found: Cells, number: int, slot: int, form: int, text: Text) -> None:
     cell = found.cells[np.uint64(number)]
     cell.start, cell.stop, cell.limit = text

@@ -1,7 +1,7 @@
 """From a chunk of records to a batch of features."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -44,7 +44,8 @@ class Featurizer:
             read = partial(read_table, Columns.of(chunk.table, self._paths))
         else:
             assert chunk.raw is not None
-            read = partial(read_json, self._json, Spans(read_only(chunk.raw.data), *chunk.raw[1:]))
+            data, starts, stops = map(np.ascontiguousarray, chunk.raw, (np.uint8, np.int64, np.int64))
+            read = partial(self._read_json, self._json, Spans(data, starts, stops))
 
         batch = Batch.allocate(chunk.flaws, (len(chunk) + 2) * len(self._paths))
         done = 0
@@ -54,6 +55,12 @@ class Featurizer:
             np.copyto(batch.time, chunk.times, where=np.isnan(batch.time))
         return batch.with_room(int(batch.offsets[-1]))
 
+    @cached_property
+    def _read_json(self) -> Callable[..., int]:
+        flaws, bounds = np.zeros(0, np.uint8), np.zeros(0, np.int64)
+        records = Spans(read_only(flaws), bounds, bounds)
+        return entry_point(read_json, self._json, records, self._rules, self._cells, Batch.allocate(flaws, 0), 0)
+
     def single(self) -> Callable[[bytes], Batch | None]:
         """A reader of one JSON record at a time that allocates nothing, and so always returns the same batch.
 
@@ -61,8 +68,8 @@ class Featurizer:
         """
         data, (starts, stops) = np.zeros(_SINGLE_BYTES, np.uint8), np.zeros((2, 1), np.int64)
         batch = Batch.allocate(np.zeros(1, np.uint8), 2 * len(self._paths) + _SINGLE_VALUES)
-        arguments = self._json, Spans(read_only(data), starts, stops), self._rules, self._cells, batch, 0
-        read = entry_point(read_json, *arguments)
+        arguments = self._json, Spans(data, starts, stops), self._rules, self._cells, batch, 0
+        read = self._read_json
         text, stop, reason = data.data, stops.data, batch.reason.data  # memoryviews are quicker to index
 
         def featurize(record: bytes) -> Batch | None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamfm.compiled.jit import inline, kernel, outline
+from streamfm.compiled.jit import inline, kernel
 from streamfm.compiled.simd import WINDOW, window, words
 from streamfm.compiled.text import COLON, COMMA, QUOTE, Text, byte, text_of
 from streamfm.errors import Reason
@@ -116,7 +116,7 @@ def _meet_key(found: Cells, note: Any, serial: int, count: int) -> None:
     note.object, note.first_cell = serial, count
 
 
-@outline
+@inline
 def read_value(reader: JsonReader, found: Cells, record: Text, state: int) -> tuple[int, int]:
     """Read the value at the start of `record`. Returns its end or a negated `Reason`, and the count of cells."""
     at, depth, count = record.start, 0, 0

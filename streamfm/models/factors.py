@@ -145,13 +145,30 @@ def factors_between(weights: Weights, work: Workspace, event: Event) -> F32:
 
 
 @inline
-def few_fields_term(weights: Weights, sums: Floats, event: Event, fields: NDArray[np.int64]) -> F32:
-    """FFM's term for features that fill just these fields, at a cost that does not depend on the other fields.
+def _few_values_term(weights: Weights, work: Workspace, event: Event, fields: NDArray[np.int64]) -> F32:
+    """With one value in each field, the rows need not be summed first."""
+    term = splat_quad(0)
+    for plane in range(0, _width(weights), len(work.starts) * QUAD):
+        for a in range(len(fields)):
+            i, met = np.uint64(event.first + a), splat_quad(0)
+            row, column = _row_start(weights, event.row[i]) + plane, fields[a] * QUAD
+            for b in range(a):
+                mirror = load_quad(weights.factors, work.starts[b] + column)
+                scaled = fma_quad(splat_quad(work.scales[b]), mirror, splat_quad(-0.0))
+                met = fma_quad(load_quad(weights.factors, row + fields[b] * QUAD), scaled, met)
+            work.starts[a], work.scales[a] = row, event.x[i] * _gain(weights, event.field[i])
+            term = fma_quad(splat_quad(work.scales[a]), met, term)
+    return np.float32(total_quad(term))
 
-    Each feature meets the sums of those before it, and then joins them: sums[a][b] is Σ s_j v_{j,b} over field a.
-    """
-    count, term = len(fields), splat_quad(0)
-    for plane in range(0, _width(weights), (weights.fields + QUAD - 1) // QUAD * QUAD * QUAD):
+
+@inline
+def few_fields_term(weights: Weights, work: Workspace, event: Event, fields: NDArray[np.int64]) -> F32:
+    """FFM's term for features that fill just these fields, at a cost that does not depend on the other fields."""
+    if event.stop - event.first == len(fields):
+        return _few_values_term(weights, work, event, fields)
+    # Each feature meets the sums of those before it, and then joins them: sums[a][b] is Σ s_j v_{j,b} over field a.
+    sums, count, term = work.sums, len(fields), splat_quad(0)
+    for plane in range(0, _width(weights), len(work.starts) * QUAD):
         a = -1
         for i in range(event.first, event.stop):
             is_first = i == event.first or event.field[i] != event.field[i - 1]
@@ -183,6 +200,13 @@ def update_factors(weights: Weights, work: Workspace, event: Event, error: F32, 
                 rates.cross,
                 rates.l2,
             )
+
+
+@inline
+def prefetch_factors(weights: Weights, event: Event) -> None:
+    for i in range(event.first, event.stop):
+        for lane in range(0, _width(weights), LANES):
+            prefetch(weights.factors, _row_start(weights, event.row[i]) + lane)
 
 
 @inline

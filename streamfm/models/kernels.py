@@ -8,7 +8,7 @@ from streamfm.compiled.simd import LANES, load, prefetch, splat, store
 from streamfm.features.batch import Batch
 from streamfm.models.adagrad import F32, step, step_lanes
 from streamfm.models.blocks import block_term, update_blocks
-from streamfm.models.factors import add_starting_factors, clear_factors, factor_term, update_factors
+from streamfm.models.factors import add_starting_factors, clear_factors, factor_term, prefetch_factors, update_factors
 from streamfm.models.linear import linear_term, update_linear
 from streamfm.models.pairs import pair_term, update_pairs
 from streamfm.models.shape import Rates
@@ -98,6 +98,8 @@ def score(table: Table, weights: Weights, work: Workspace, batch: Batch, rows: R
     for number in range(-1, len(logits)):
         if number + 1 < len(logits):
             _find_rows(table, weights, event_of(batch, rows, number + 1))
+            if number < 0:  # each later event's rows are fetched during the one before
+                prefetch_factors(weights, event_of(batch, rows, 0))
         if number >= 0:
             logits[number] = np.nan if batch.reason[number] else _logit(weights, work, event_of(batch, rows, number))
 

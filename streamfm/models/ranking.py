@@ -32,7 +32,7 @@ class _Room(NamedTuple):
     fixed_work: Workspace
     varying_work: Workspace
     merged: Event
-    """The fixed features, then one candidate's varying features, then the next one's rows, for prefetching."""
+    """The fixed features, and then one candidate's varying features."""
     context_rows: Rows
     context_starts: NDArray[np.int64]
     """Where each field's features start in the context."""
@@ -81,13 +81,14 @@ def _copy_field(room: _Room, context: Event, field: int, end: int) -> int:
 
 
 @inline
-def _survey(room: _Room, context: Event, candidates: Event) -> None:
+def _survey(weights: Weights, room: _Room, context: Event, candidates: Event) -> None:
     for i in range(context.stop):
         room.context_starts[context.field[i] + 1] = i + 1
     for field in range(len(room.holders)):
         room.holders[field] = 0
     for i in range(candidates.stop):
         room.holders[candidates.field[i]] += 1
+        prefetch(weights.linear, candidates.row[i] * weights.linear.shape[1])
 
 
 @inline
@@ -118,18 +119,21 @@ def _merge(room: _Room, context: Event, candidate: Event, varying: NDArray[np.in
 
 
 @inline
-def _note_upcoming(weights: Weights, candidate: Event, own: Event) -> None:
-    """The terms prefetch the rows that follow an event's own."""
-    for at in range(min(own.stop - own.first, len(candidate.row) - candidate.stop)):
-        own.row[np.uint64(own.stop + at)] = row = candidate.row[np.uint64(candidate.stop + at)]
-        prefetch(weights.linear, row * weights.linear.shape[1])
+def _has_just(candidate: Event, varying: NDArray[np.int64]) -> bool:
+    """Whether it has one value in each varying field and no other, and so needs nothing from the context."""
+    if candidate.stop - candidate.first != len(varying):
+        return False
+    at = 0
+    while at < len(varying) and candidate.field[np.uint64(candidate.first + at)] == varying[np.uint64(at)]:
+        at += 1
+    return at == len(varying)
 
 
 @inline
 def _varying_terms(weights: Weights, room: _Room, fixed: Event, own: Event, varying: NDArray[np.int64]) -> F32:
     terms = linear_term(weights, room.varying_work, own) + pairs_between(weights, room.fixed_work, fixed, own)
     if weights.model == FFM:
-        return terms + few_fields_term(weights, room.varying_work.sums, own, varying)
+        return terms + few_fields_term(weights, room.varying_work, own, varying)
     return terms + pairs_within(weights, room.varying_work, own)
 
 
@@ -138,7 +142,7 @@ def _rank(table: Table, weights: Weights, room: _Room, shared: Batch, batch: Bat
     context = event_of(shared, room.context_rows, 0)
     look_up(table, context.key, context.row, context.first, context.stop)
     look_up(table, batch.key, rows, 0, len(rows))
-    _survey(room, context, Event(batch.field, batch.key, batch.value, rows, 0, len(rows)))
+    _survey(weights, room, context, Event(batch.field, batch.key, batch.value, rows, 0, len(rows)))
     # Candidates with a rare field wait for a second round, so that the others do not pay for it.
     for few in (len(logits) // _RARE, 0):
         fixed, varying = _divide(room, context, weights.fields, few)
@@ -148,15 +152,15 @@ def _rank(table: Table, weights: Weights, room: _Room, shared: Batch, batch: Bat
         for number in range(len(logits)):
             if batch.reason[number] or not np.isnan(logits[number]):
                 continue
-            candidate = event_of(batch, rows, number)
-            fits, end = _merge(room, context, candidate, varying, fixed.stop)
+            own, fits = event_of(batch, rows, number), True
+            if not _has_just(own, varying):
+                fits, end = _merge(room, context, own, varying, fixed.stop)
+                own = part_of(room.merged, fixed.stop, end)
             if not fits:
                 waiting = True
-            elif end > MAX_VALUES:
+            elif fixed.stop + own.stop - own.first > MAX_VALUES:
                 batch.reason[number] = Reason.TOO_MANY_VALUES.value
             else:
-                own = part_of(room.merged, fixed.stop, end)
-                _note_upcoming(weights, candidate, own)
                 logits[number] = clipped(base + _varying_terms(weights, room, fixed, own, varying))
         if not waiting:
             break

@@ -32,14 +32,33 @@ def score_chunks(model: Model, featurize: Featurizer, chunks: Iterable[Chunk]) -
 
 
 def _scores(logits_of: Callable[[Batch], Floats], batches: Iterable[Batch]) -> Scores:
-    logits, reasons = [np.zeros(0, np.float32)], [np.zeros(0, np.uint8)]
+    logits, reasons = [], []
     for batch in batches:
         logits.append(logits_of(batch))
         reasons.append(batch.reason)
-    scores, reason = probabilities(np.concatenate(logits)), np.concatenate(reasons)
-    if reason.any():
+    if not logits:
+        return np.zeros(0)
+    scores, reason = probabilities(_joined(logits)), _joined(reasons)
+    if np.count_nonzero(reason):
         raise RejectedEvents({index: Reason(reason[index]) for index in np.flatnonzero(reason).tolist()}, scores)
     return scores
+
+
+def _joined(arrays: list[NDArray[Any]]) -> NDArray[Any]:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def _single_scorer(example: Model, work: Workspace, batch: Batch) -> Callable[[Model], Scores]:
+    """Scores the one event that the batch holds at the time."""
+    rows, logits = np.zeros(len(batch.key), np.uint32), np.zeros(1, np.float32)
+    run = entry_point(score, example.table, example.weights, work, batch, rows, logits)
+
+    def score_single(model: Model) -> Scores:
+        run(model.table, model.weights, work, batch, rows, logits)
+        # As `probabilities`, without its arrays. `math.exp` can differ from NumPy's in the last bit.
+        return np.array([1 / (1 + float(np.exp(-logits.item())))])
+
+    return score_single
 
 
 class _Desk:
@@ -49,7 +68,7 @@ class _Desk:
         self._schema, self._shape = schema, shape
         self.featurizer, self.work = Featurizer(schema), Workspace.allocate(shape)
         self._read_single = self.featurizer.single()
-        self._score_single: Callable[[Model], Floats] | None = None
+        self._score_single: Callable[[Model], Scores] | None = None
 
     @cached_property
     def sparse_featurizer(self) -> Featurizer:
@@ -68,15 +87,8 @@ class _Desk:
         if (batch := self.single(events)) is None:
             return score_chunks(model, self.featurizer, chunks_of(events, BATCH_EVENTS))
         if self._score_single is None:
-            rest = self.work, batch, np.zeros(len(batch.key), np.uint32), np.zeros(1, np.float32)
-            run = entry_point(score, model.table, model.weights, *rest)
-
-            def score_single(model: Model) -> Floats:
-                run(model.table, model.weights, *rest)
-                return rest[-1]
-
-            self._score_single = score_single
-        return probabilities(self._score_single(model))
+            self._score_single = _single_scorer(model, self.work, batch)
+        return self._score_single(model)
 
     def only(self, events: Events, role: str, may_lack_columns: bool = False) -> Batch:
         """The one event that there must be, though it may have a reason for rejection."""

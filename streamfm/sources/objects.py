@@ -1,12 +1,13 @@
 """Events that are already in memory: dicts, JSON bytes and frames."""
 
+import gc
 import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -131,7 +132,7 @@ def _as_json(event: Any) -> bytes:
 
 
 def _encode_dicts(events: list[dict[Any, Any]]) -> Spans:
-    is_plain = _is_plain(chain.from_iterable(map(dict.values, events)))
+    is_plain = _is_plain(gc.get_referents(*events))  # all their values, far sooner than a loop could list them
     data = np.frombuffer(_ENCODER.encode_lines(events if is_plain else list(map(_plain, events))), np.uint8)
     stops = np.flatnonzero(data == NEWLINE)
     if len(stops) != len(events):
