@@ -35,7 +35,9 @@ class _Supervisor(Multiprocess):
 
     def keep_subprocess_alive(self) -> None:
         self.was_told_to_stop = self.should_exit.is_set()
-        self._seen.update(process.pid for process in self.processes)
+        for process in self.processes:
+            self._seen.add(process.pid)
+            process.child_conn.close()  # or a worker that dies during a health check would seem only to hang
         super().keep_subprocess_alive()
         for pid in self._seen - {process.pid for process in self.processes}:
             mark_process_dead(pid)  # type: ignore[no-untyped-call]
