@@ -1,7 +1,7 @@
 """A model's table and weights, behind a few verbs."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from streamfm.errors import StreamfmError
 from streamfm.features.batch import Batch
 from streamfm.models.kernels import learn, score
 from streamfm.models.memory import available_memory, readable_size
+from streamfm.models.placing import place_factors
 from streamfm.models.shape import Rates, Shape
 from streamfm.models.table import BYTES_PER_ROW, MAX_ROWS, USES, Table, enter_keys, find_rows, remove_keys
 from streamfm.models.weights import (
@@ -24,13 +25,14 @@ from streamfm.models.weights import (
     Weights,
     Workspace,
     from_lanes,
+    lanes_of,
     row_width,
-    to_lanes,
 )
 
 Tensors = dict[str, NDArray[Any]]
 
 _PIECE_BYTES = 8 << 20
+_COPY_BYTES = 512 << 10
 _WEIGHT_BYTES = 8  # a float32 and its accumulator
 
 
@@ -75,6 +77,7 @@ class Model:
         self.piece_rows = 2 * _PIECE_BYTES // row_bytes(shape)
         self._start = Start.of(shape, seed) if learning else None
         self._threads = threading.local()
+        self._lanes = lanes_of(shape)
         self._free_rows = np.zeros(0, np.uint32)
 
     def score(self, batch: Batch) -> Floats:
@@ -120,7 +123,8 @@ class Model:
         rows = self._place(values["key"]) if "key" in values else self._free_rows[:0]
         for part, tensors in enumerate([values] if state is None else [values, state]):
             for name, view in self._dense(part).items():
-                view[:] = tensors.get(name, view)
+                if name in tensors:
+                    view[:] = tensors[name]
             if "pair_slots" in tensors:
                 self.weights.pairs[tensors["pair_slots"], part] = tensors["pairs"]
             elif "pairs" in tensors:
@@ -129,24 +133,21 @@ class Model:
             if "w" in tensors:
                 self.weights.linear[rows, part] = tensors["w"]
             if "v" in tensors:
-                # A padding lane's accumulator must not be zero, or its step would be 0/0.
-                lanes = to_lanes(self.shape, tensors["v"], padding=float(part == ACCUMULATOR))
-                self.weights.factors[rows, part] = lanes
+                if part == ACCUMULATOR:
+                    self.weights.factors[rows, part] = 1  # in the padding too, where a step would else be 0/0
+                place_factors(self.weights.factors, part, rows, self._lanes, tensors["v"])
             if "uses" in tensors:
                 self.table.uses[rows] = tensors["uses"]
 
-    def copy(self) -> "Model":
-        """Of a model that only scores."""
+    def copy(self, pause: Callable[[], None]) -> "Model":
+        """Of a model that only scores. Calls `pause` after each small step."""
         twin, used = Model(self.shape, self.table.capacity, learning=False), slice(self.table.rows + 1)
         twin.table = twin.table._replace(slots=twin.table.room[: len(self.table.slots)])
-        twin.table.slots.view(np.uint8)[:], twin.table.counters[:] = (
-            self.table.slots.view(np.uint8),
-            self.table.counters,
-        )
-        twin.table.keys[used], twin._free_rows = self.table.keys[used], self._free_rows
-        for name in "bias", "gains", "pairs":
-            getattr(twin.weights, name)[:] = getattr(self.weights, name)
-        twin.weights.linear[used], twin.weights.factors[used] = self.weights.linear[used], self.weights.factors[used]
+        twin._free_rows = self._free_rows
+        for ours, theirs in zip(self._arrays(used), twin._arrays(used), strict=True):
+            for first in range(0, len(ours), _COPY_BYTES):
+                theirs[first : first + _COPY_BYTES] = ours[first : first + _COPY_BYTES]
+                pause()
         return twin
 
     def starting_factors(self, keys: NDArray[np.uint64]) -> Floats:
@@ -155,17 +156,25 @@ class Model:
         stretches = np.lib.stride_tricks.sliding_window_view(self._start.noise, len(self._start.mask))
         return from_lanes(self.shape, stretches[keys % START_STRETCHES])
 
+    def _arrays(self, used: slice) -> list[NDArray[np.uint8]]:
+        table, weights = self.table, self.weights
+        by_row = table.keys[used], weights.linear[used], weights.factors[used]
+        arrays: list[NDArray[Any]] = [table.slots, table.counters, weights.bias, weights.gains, weights.pairs, *by_row]
+        return [array.ravel().view(np.uint8) for array in arrays]
+
     def _rows_of(self, keys: NDArray[np.uint64]) -> NDArray[np.uint32]:
         rows = np.empty(len(keys), np.uint32)
-        find_rows(self.table, keys, rows)
+        find_rows(self.table, keys.copy(), rows)  # writable, like the keys that it was compiled for
         return rows
 
     def _place(self, keys: NDArray[np.uint64]) -> NDArray[np.uint32]:
         """Each key's row. New keys get the rows of evicted ones, and after that the next unused."""
         rows = self._rows_of(keys)
-        new = np.flatnonzero(rows == 0)
-        reused, added = np.split(new, [len(self._free_rows)])
-        rows[reused], self._free_rows = np.split(self._free_rows, [len(reused)])
+        new, free = np.flatnonzero(rows == 0), self._free_rows
+        if not len(new):
+            return rows
+        reused, added = new[: len(free)], new[len(free) :]
+        rows[reused], self._free_rows = free[: len(reused)], free[len(reused) :]
         enter_keys(self.table, keys[reused], rows[reused])
         if self.table.rows + len(added) > self.table.capacity:
             raise StreamfmError("a snapshot has more rows than its manifest says")

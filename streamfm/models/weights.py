@@ -33,22 +33,18 @@ def row_width(shape: Shape) -> int:
     return _round_up(shape.k, LANES)
 
 
-def to_lanes(shape: Shape, factors: Floats, padding: float = 0) -> Floats:
-    """From rows of `shape.factor_shape` to rows as they lie in memory."""
-    if shape.model != "ffm":
-        return np.pad(factors, ((0, 0), (0, row_width(shape) - shape.k)), constant_values=padding)
-    padded = np.pad(factors, ((0, 0), (0, -shape.fields % QUAD), (0, -shape.k % QUAD)), constant_values=padding)
-    rows, fields, k = padded.shape
-    return padded.reshape(rows, fields, k // QUAD, QUAD).swapaxes(1, 2).reshape(rows, row_width(shape))
-
-
 def from_lanes(shape: Shape, lanes: Floats) -> Floats:
-    """The inverse of `to_lanes`."""
+    """From rows as they lie in memory to rows of `shape.factor_shape`."""
     if shape.model != "ffm":
         return lanes[:, : shape.k]
     rows, fields, k = len(lanes), _round_up(shape.fields, QUAD), _round_up(shape.k, QUAD)
     padded = lanes.reshape(rows, k // QUAD, fields, QUAD).swapaxes(1, 2).reshape(rows, fields, k)
     return padded[:, : shape.fields, : shape.k]
+
+
+def lanes_of(shape: Shape) -> NDArray[np.uint32]:
+    """Where in a row each of a feature's factors lies."""
+    return from_lanes(shape, np.arange(row_width(shape), dtype=np.float32)[None]).ravel().astype(np.uint32)
 
 
 class Weights(NamedTuple):
@@ -128,5 +124,5 @@ class Start(NamedTuple):
     @classmethod
     def of(cls, shape: Shape, seed: int) -> "Start":
         noise = np.random.default_rng(seed).uniform(-START_RANGE, START_RANGE, START_STRETCHES + row_width(shape))
-        mask = to_lanes(shape, np.ones((1, *shape.factor_shape), np.float32))[0]
-        return cls(noise.astype(np.float32), mask.copy())
+        mask = np.isin(np.arange(row_width(shape)), lanes_of(shape))
+        return cls(noise.astype(np.float32), mask.astype(np.float32))

@@ -1,5 +1,6 @@
 """Moves from one snapshot to the next, without ever changing a model that a caller may be using."""
 
+import time
 import weakref
 from typing import NamedTuple
 
@@ -11,6 +12,24 @@ from streamfm.snapshots.store import Store
 
 # Past this, loading afresh takes less memory than holding the deltas.
 _CATCH_UP_BYTES = 256 << 20
+_STEP_BYTES = 128 << 10
+
+
+def _give_way() -> None:
+    """Lets requests have the GIL, and the core if they share it."""
+    time.sleep(0.0001)
+
+
+def _load_gently(model: Model, piece: Tensors) -> None:
+    """In steps short enough that no request waits long behind one."""
+    if "key" not in piece:
+        model.load(piece)
+        return
+    rows = len(piece["key"])
+    step = max(rows * _STEP_BYTES // sum(tensor.nbytes for tensor in piece.values()), 1)
+    for first in range(0, rows, step):
+        model.load({name: tensor[first : first + step] for name, tensor in piece.items()})
+        _give_way()
 
 
 class _Spare(NamedTuple):
@@ -36,16 +55,20 @@ class Follower:
         follows = current and deltas[0].parent and current.model.table.capacity == manifest.capacity
         if not (current and follows) or sum(part.size for part in parts) > _CATCH_UP_BYTES:
             self._spare = None
-            return Version(manifest, scoring_model(self._store, manifest, damaged=self._damaged), current)
+            load = _load_gently if current else Model.load
+            return Version(manifest, scoring_model(self._store, manifest, damaged=self._damaged, load=load), current)
 
-        pieces = [self._store.read(part) for part in parts]
+        pieces = []
+        for part in parts:
+            pieces.append(self._store.read(part))
+            _give_way()
         spare, self._spare = self._spare, None
         if spare and spare.user() is None:
             model, lacking = spare.model, spare.lacking
         else:
             del spare
-            model, lacking = current.model.copy(), []
+            model, lacking = current.model.copy(_give_way), []
         for piece in lacking + pieces:
-            model.load(piece)
+            _load_gently(model, piece)
         self._spare = _Spare(weakref.ref(current), current.model, pieces)
         return Version(manifest, model, current)

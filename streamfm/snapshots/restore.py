@@ -60,7 +60,11 @@ def ancestry(
 
 
 def scoring_model(
-    store: Store, manifest: Manifest, keys: NDArray[np.uint64] | None = None, damaged: Set[str] = frozenset()
+    store: Store,
+    manifest: Manifest,
+    keys: NDArray[np.uint64] | None = None,
+    damaged: Set[str] = frozenset(),
+    load: Callable[[Model, Tensors], None] = Model.load,
 ) -> Model:
     """With `keys`, which must be unique, the model has only their rows."""
     model = Model(manifest.shape, manifest.capacity if keys is None else len(keys), learning=False)
@@ -69,7 +73,7 @@ def scoring_model(
         values = store.read(part)
         if keys is not None and "key" in values:
             values = _rows(values, np.isin(values["key"], keys, assume_unique=True))
-        model.load(values)
+        load(model, values)
     return model
 
 

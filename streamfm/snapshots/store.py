@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 
+import msgspec
+import numpy as np
 import safetensors.numpy
 from crc32c import crc32c
 
@@ -16,6 +18,7 @@ from streamfm.snapshots.blobs import open_blobs
 from streamfm.snapshots.manifest import DamagedSnapshot, Manifest, Part, decode_manifest, encode_manifest
 
 _NAME = r"\d{10}-[0-9a-f]{6}"
+_DTYPES = {f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "fiu" for size in (1, 2, 4, 8)}
 _MANIFEST = re.compile(rf"({_NAME})\.json")
 
 
@@ -74,7 +77,15 @@ class Store:
         return manifest
 
     def read(self, part: Part) -> Tensors:
-        return safetensors.numpy.load(self._checked(part))
+        """Read-only views of the file's bytes. The library's own reader would copy them while holding the GIL."""
+        data = memoryview(self._checked(part))
+        start = 8 + int.from_bytes(data[:8], "little")
+        return {
+            name: np.frombuffer(data[start:][slice(*entry["data_offsets"])], _DTYPES[entry["dtype"]]).reshape(
+                entry["shape"]
+            )
+            for name, entry in msgspec.json.decode(data[8:start]).items()
+        }
 
     def verified(self, manifest: Manifest) -> Manifest:
         """Raises `DamagedSnapshot` unless every part is whole."""

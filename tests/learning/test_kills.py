@@ -35,7 +35,8 @@ def test_kills_change_no_bit_of_a_full_evicting_table(request, log_with_bad_reco
         broker = request.getfixturevalue("broker")
         run("replay", path, path := broker.url(broker.create_topic()))
 
-    summary = train_through_kills([path, *FLAGS, "--model", model], store, kills, seed=model)
+    deltas = [] if model == "ffm" else ["--publish-every", 1000]
+    summary = train_through_kills([path, *FLAGS, "--model", model, *deltas], store, kills, seed=model)
     assert (summary["learned"], summary["rejected"]) == (good, bad)
     assert summary["evictions"] > 1000
     assert summary["logloss"] == unbroken["logloss"]
