@@ -1,5 +1,6 @@
 """`streamfm serve`"""
 
+import gc
 import logging
 from contextlib import closing
 from functools import partial
@@ -37,5 +38,6 @@ def run_server(settings: Settings) -> None:
 def _start_scorer(location: str) -> Scorer:
     log_to_stderr()  # a worker starts with no logging set up
     scorer = Scorer(Store(location))
-    scorer.follow()
+    # A full collection over all of Numba's objects would stall every request in flight.
+    scorer.follow(when_warm=gc.freeze)
     return scorer

@@ -2,6 +2,7 @@
 
 import time
 import weakref
+from functools import partial
 from typing import NamedTuple
 
 from streamfm.models.model import Model, Tensors
@@ -13,14 +14,21 @@ from streamfm.snapshots.store import Store
 # Past this, loading afresh takes less memory than holding the deltas.
 _CATCH_UP_BYTES = 256 << 20
 _STEP_BYTES = 128 << 10
+_REST_PER_WORK = 3
 
 
-def _give_way() -> None:
-    """Lets requests have the GIL, and the core if they share it."""
-    time.sleep(0.0001)
+class _Pace:
+    """Rests after each step, for longer than it took, so that requests get the GIL and the core if they share it."""
+
+    def __init__(self) -> None:
+        self._rested_at = time.thread_time()
+
+    def __call__(self) -> None:
+        time.sleep(_REST_PER_WORK * (time.thread_time() - self._rested_at))
+        self._rested_at = time.thread_time()
 
 
-def _load_gently(model: Model, piece: Tensors) -> None:
+def _load_gently(rest: _Pace, model: Model, piece: Tensors) -> None:
     """In steps short enough that no request waits long behind one."""
     if "key" not in piece:
         model.load(piece)
@@ -29,7 +37,7 @@ def _load_gently(model: Model, piece: Tensors) -> None:
     step = max(rows * _STEP_BYTES // sum(tensor.nbytes for tensor in piece.values()), 1)
     for first in range(0, rows, step):
         model.load({name: tensor[first : first + step] for name, tensor in piece.items()})
-        _give_way()
+        rest()
 
 
 class _Spare(NamedTuple):
@@ -50,25 +58,26 @@ class Follower:
     def advance(self, current: Version | None, manifest: Manifest) -> Version:
         if current and current.manifest.name == manifest.name:
             return current
+        rest = _Pace()
         deltas = ancestry(self._store, manifest, self._damaged, until=current.manifest.name if current else None)
         parts = [part for delta in deltas for part in delta.weights]
         follows = current and deltas[0].parent and current.model.table.capacity == manifest.capacity
         if not (current and follows) or sum(part.size for part in parts) > _CATCH_UP_BYTES:
             self._spare = None
-            load = _load_gently if current else Model.load
+            load = partial(_load_gently, rest) if current else Model.load
             return Version(manifest, scoring_model(self._store, manifest, damaged=self._damaged, load=load), current)
 
         pieces = []
         for part in parts:
             pieces.append(self._store.read(part))
-            _give_way()
+            rest()
         spare, self._spare = self._spare, None
         if spare and spare.user() is None:
             model, lacking = spare.model, spare.lacking
         else:
             del spare
-            model, lacking = current.model.copy(_give_way), []
+            model, lacking = current.model.copy(rest), []
         for piece in lacking + pieces:
-            _load_gently(model, piece)
+            _load_gently(rest, model, piece)
         self._spare = _Spare(weakref.ref(current), current.model, pieces)
         return Version(manifest, model, current)

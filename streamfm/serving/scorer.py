@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ class Scorer:
         self._listing: tuple[list[str], set[str]] | None = None
         self._damaged = set[str]()
         self._retry_at, self._patience = 0.0, store.poll_seconds
+        self._when_warm: Callable[[], None] = lambda: None
         self._follower = Follower(store, self._damaged)
         self._refreshing = threading.Lock()
         self._closed = threading.Event()
@@ -78,8 +80,9 @@ class Scorer:
             self.load_failures += len(self._damaged) > known or bool(self.version and not version)
             self.version, self._listing = version or self.version, listing
 
-    def follow(self) -> None:
+    def follow(self, when_warm: Callable[[], None] = lambda: None) -> None:
         """Keep refreshing on a background thread, until `close`."""
+        self._when_warm = when_warm
         threading.Thread(target=self._follow, name="streamfm-follower", daemon=True).start()
 
     def close(self) -> None:
@@ -89,6 +92,7 @@ class Scorer:
         version = self._follower.advance(self.version, manifest)
         if self.version is None:
             version.warm_up()
+            self._when_warm()
         if version is not self.version and not (self.version and manifest.parent):
             log.info("scoring with snapshot %s, which has learned %s events", manifest.name, f"{manifest.learned:,}")
         return version

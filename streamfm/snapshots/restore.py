@@ -68,7 +68,7 @@ def scoring_model(
 ) -> Model:
     """With `keys`, which must be unique, the model has only their rows."""
     model = Model(manifest.shape, manifest.capacity if keys is None else len(keys), learning=False)
-    model.table = model.table.with_room(manifest.rows)
+    model.table = model.table.with_room(manifest.rows * 3 // 2)  # so that the next deltas need no new index
     for part in (part for snapshot in ancestry(store, manifest, damaged) for part in snapshot.weights):
         values = store.read(part)
         if keys is not None and "key" in values:
