@@ -1,6 +1,7 @@
 """A learner's hold on its store: when to write a checkpoint or a delta, and what to do if that fails."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -43,6 +44,7 @@ class Checkpoints:
         self.failures = 0
         self._damaged = set[str]()
         self._chain: Chain | None = None
+        self._tidying: threading.Thread | None = None
         self._saved, self._published, self._last_failed = _Clock(), _Clock(), False
 
     @property
@@ -69,7 +71,7 @@ class Checkpoints:
     def write(self, state: State, settings: Settings, *, for_deltas: bool = False) -> Manifest:
         started = time.monotonic()
         for_deltas = for_deltas or bool(self._chain or settings.publish_every)
-        self.end_chain()
+        self.finish()
         try:
             self.latest = state.save(settings, self.store)
         except StreamfmError:
@@ -81,7 +83,11 @@ class Checkpoints:
             self.unsaved = self._last_failed = False
             if for_deltas and not self.latest.hold:
                 self._chain = Chain(self.store, state, self.latest, settings.delta_bits)
-            apply_retention(self.store, settings, self._damaged)
+            if settings.store_folder:
+                self._tidy(settings)
+            else:  # on S3 this takes hundreds of requests
+                self._tidying = threading.Thread(target=self._tidy, args=[settings], name="streamfm-retention")
+                self._tidying.start()
             return self.latest
         finally:
             self._saved, self._published = _Clock(state.events), _Clock(state.events)
@@ -100,16 +106,14 @@ class Checkpoints:
 
     def wait(self) -> None:
         """For the delta in flight. Raises if it could not be written."""
-        if self._chain:
-            try:
-                self._chain.wait()
-            except StreamfmError:
-                self._chain, self.failures = None, self.failures + 1
-                raise
+        self._step(Chain.wait)
 
-    def end_chain(self) -> None:
+    def finish(self) -> None:
+        """Let whatever runs in the background end. The chain ends with it."""
         self._use_chain(Chain.wait)
         self._chain = None
+        if self._tidying:
+            self._tidying.join()
 
     def write_if_due(self, state: State, settings: Settings) -> bool:
         """Returns whether there is a new checkpoint.
@@ -139,12 +143,27 @@ class Checkpoints:
         self._use_chain(Chain.wait)
         return state.events > self._published.events and self._published.is_due(settings.publish_every, state.events)
 
-    def _use_chain(self, step: Callable[[Chain], str | None]) -> str | None:
+    def _step(self, step: Callable[[Chain], str | None]) -> str | None:
         try:
             return step(self._chain) if self._chain else None
+        except BaseException:  # Ctrl-C too: some changes may have been taken and not written
+            chain, self._chain, self.failures = self._chain, None, self.failures + 1
+            if chain:
+                chain.settle()
+            raise
+
+    def _use_chain(self, step: Callable[[Chain], str | None]) -> str | None:
+        try:
+            return self._step(step)
         except StoreLost:
             raise
         except StreamfmError as error:
             log.warning("cannot publish a delta, so a full snapshot comes next: %s", error)
-            self._chain, self.failures = None, self.failures + 1
             return None
+
+    def _tidy(self, settings: Settings) -> None:
+        try:
+            apply_retention(self.store, settings, self._damaged, spare_newer=True)
+        except StreamfmError as error:
+            self.failures += 1
+            log.warning("old snapshots were not deleted: %s", error)

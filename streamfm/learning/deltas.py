@@ -47,9 +47,12 @@ class Chain:
 
     def wait(self) -> None:
         """Raises the last write's failure, if any. After one, the chain cannot go on."""
-        writing, self._writing = self._writing, None
-        if writing:
-            writing.result()
+        if self._writing:
+            self._writing.result()
+
+    def settle(self) -> None:
+        """Let the write in flight end, however it does."""
+        self._writer.shutdown()
 
     def extend(self) -> str:
         """Start writing a delta, and return its name. No other may be in flight."""

@@ -127,7 +127,7 @@ class Learner:
             try:
                 if save and self.checkpoints.unsaved:
                     self.checkpoint()
-                self.checkpoints.end_chain()
+                self.checkpoints.finish()
             finally:
                 self._closed = True
                 self.checkpoints.store.unlock()

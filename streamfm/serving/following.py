@@ -8,11 +8,11 @@ from typing import NamedTuple
 from streamfm.models.model import Model, Tensors
 from streamfm.serving.version import Version
 from streamfm.snapshots.manifest import Manifest
-from streamfm.snapshots.restore import ancestry, scoring_model
+from streamfm.snapshots.restore import ancestry, scoring_model, weights_of
 from streamfm.snapshots.store import Store
 
-# Past this, loading afresh takes less memory than holding the deltas.
-_CATCH_UP_BYTES = 256 << 20
+# Deltas larger than this are not kept for the other model, which is copied afresh instead.
+_KEPT_BYTES = 128 << 20
 _STEP_BYTES = 128 << 10
 _REST_PER_WORK = 3
 
@@ -60,24 +60,21 @@ class Follower:
             return current
         rest = _Pace()
         deltas = ancestry(self._store, manifest, self._damaged, until=current.manifest.name if current else None)
-        parts = [part for delta in deltas for part in delta.weights]
-        follows = current and deltas[0].parent and current.model.table.capacity == manifest.capacity
-        if not (current and follows) or sum(part.size for part in parts) > _CATCH_UP_BYTES:
+        if not (current and deltas[0].parent and current.model.table.capacity == manifest.capacity):
             self._spare = None
             load = partial(_load_gently, rest) if current else Model.load
             return Version(manifest, scoring_model(self._store, manifest, damaged=self._damaged, load=load), current)
 
-        pieces = []
-        for part in parts:
-            pieces.append(self._store.read(part))
-            rest()
-        spare, self._spare = self._spare, None
-        if spare and spare.user() is None:
-            model, lacking = spare.model, spare.lacking
-        else:
-            del spare
-            model, lacking = current.model.copy(rest), []
-        for piece in lacking + pieces:
+        if self._spare and self._spare.user() is not None:
+            self._spare = None  # a caller still holds it
+        model, lacking = self._spare[1:] if self._spare else (current.model.copy(rest), [])
+        self._spare = None
+        while lacking:
+            _load_gently(rest, model, lacking.pop(0))
+        is_small = sum(part.size for delta in deltas for part in delta.weights) <= _KEPT_BYTES
+        for piece in weights_of(self._store, deltas):
             _load_gently(rest, model, piece)
-        self._spare = _Spare(weakref.ref(current), current.model, pieces)
+            lacking += [piece] if is_small else []
+        if is_small:
+            self._spare = _Spare(weakref.ref(current), current.model, lacking)
         return Version(manifest, model, current)

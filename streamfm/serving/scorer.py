@@ -89,6 +89,8 @@ class Scorer:
         self._closed.set()
 
     def _load(self, manifest: Manifest) -> Version:
+        if self.version and manifest.name < self.snapshot and self.snapshot in self._store.names():
+            return self.version  # its files were damaged after it was loaded
         version = self._follower.advance(self.version, manifest)
         if self.version is None:
             version.warm_up()
@@ -105,10 +107,11 @@ class Scorer:
                 if self._listing and self._listing[0]:
                     self.current()  # says so if every snapshot is held
                 complaint = None
-            except StreamfmError as error:
+            except Exception as error:  # whatever it was, the next look may go better
                 self.load_failures += 1
-                if complaint != str(error):
-                    log.warning("%s", complaint := str(error))
+                message = str(error) if isinstance(error, StreamfmError) else f"cannot load: {type(error).__name__}"
+                if complaint != message:
+                    log.warning("%s", complaint := message)
             self._closed.wait(self._store.poll_seconds)
 
 

@@ -45,4 +45,8 @@ def open_blobs(location: str | Path) -> Blobs:
     url = re.match(r"([A-Za-z][A-Za-z0-9+.-]*)://", str(location))
     if url is None:
         return Folder(Path(location))
+    if url[1].lower() == "s3":
+        from streamfm.snapshots.lease import LeasedBucket  # boto3 is slow to import
+
+        return LeasedBucket(str(location))
     raise StreamfmError(f"a store is a folder or s3://BUCKET/PREFIX, not {url[0]}")

@@ -19,6 +19,8 @@ class DamagedSnapshot(StreamfmError):
     def __init__(self, snapshot: str, message: str) -> None:
         self.snapshot = snapshot
         """The one that the file belongs to, which may be an ancestor of the one that was asked for."""
+        self.spoiled = {snapshot}
+        """It, and those that are known to build on it."""
         super().__init__(message)
 
 

@@ -43,7 +43,7 @@ def newest_whole(
                 return newest_whole(store, load, published=published, resumable=resumable, damaged=damaged)
             if damage.snapshot not in damaged:
                 log.warning("snapshot %s is damaged, so falling back to an earlier one: %s", name, damage)
-            damaged |= {name, damage.snapshot}
+            damaged |= {name, *damage.spoiled}
     return None
 
 
@@ -52,11 +52,24 @@ def ancestry(
 ) -> list[Manifest]:
     """The snapshot and those that it builds on, oldest first: back to a full one, or to the child of `until`."""
     chain = [manifest]
-    while (parent := chain[-1].parent) and parent != until:
-        if parent in damaged:
-            raise DamagedSnapshot(parent, f"it builds on snapshot {parent}, which is damaged")
-        chain.append(store.manifest(parent))
+    try:
+        while (parent := chain[-1].parent) and parent != until:
+            if parent in damaged:
+                raise DamagedSnapshot(parent, f"it builds on snapshot {parent}, which is damaged")
+            chain.append(store.manifest(parent))
+    except DamagedSnapshot as damage:
+        damage.spoiled.update(snapshot.name for snapshot in chain)
+        raise
     return chain[::-1]
+
+
+def weights_of(store: Store, chain: list[Manifest]) -> Iterator[Tensors]:
+    for number, snapshot in enumerate(chain):
+        try:
+            yield from map(store.read, snapshot.weights)
+        except DamagedSnapshot as damage:
+            damage.spoiled.update(later.name for later in chain[number:])
+            raise
 
 
 def scoring_model(
@@ -69,8 +82,7 @@ def scoring_model(
     """With `keys`, which must be unique, the model has only their rows."""
     model = Model(manifest.shape, manifest.capacity if keys is None else len(keys), learning=False)
     model.table = model.table.with_room(manifest.rows * 3 // 2)  # so that the next deltas need no new index
-    for part in (part for snapshot in ancestry(store, manifest, damaged) for part in snapshot.weights):
-        values = store.read(part)
+    for values in weights_of(store, ancestry(store, manifest, damaged)):
         if keys is not None and "key" in values:
             values = _rows(values, np.isin(values["key"], keys, assume_unique=True))
         load(model, values)

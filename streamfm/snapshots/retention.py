@@ -14,11 +14,16 @@ _LEAST_DEFAULT_SIZE = 1 << 30
 _LEAST_SPACING_SECONDS = 60
 
 
-def apply_retention(store: Store, settings: Settings, damaged: Set[str] = frozenset()) -> None:
-    """Also clears away damaged snapshots and whatever a crash left behind. Only the store's writer may call it."""
+def apply_retention(
+    store: Store, settings: Settings, damaged: Set[str] = frozenset(), spare_newer: bool = False
+) -> None:
+    """Also clears away damaged snapshots and whatever a crash left behind. Only the store's writer may call it.
+
+    `spare_newer` leaves alone whatever is newer than the newest snapshot now, as a delta may be on its way.
+    """
     with store.guarded():
         pinned, manifests = store.marked(Mark.PINNED), []
-        for name in store.names():
+        for name in (listed := store.names()):
             with suppress(DamagedSnapshot):
                 manifests += [store.manifest(name)] if name in pinned or name not in damaged else []
         whole = [manifest for manifest in manifests if manifest.name not in damaged]
@@ -26,7 +31,11 @@ def apply_retention(store: Store, settings: Settings, damaged: Set[str] = frozen
         useful = [manifest for manifest in manifests if manifest.checkpoint or manifest.name in protected]
         kept = thinned(useful, protected, settings)
         names = pinned | {manifest.name for manifest in kept}
-        store.keep_only(names, {part.name for manifest in kept for part in manifest.parts})
+        store.keep_only(
+            names,
+            {part.name for manifest in kept for part in manifest.parts},
+            listed[-1] if spare_newer and listed else None,
+        )
 
 
 def _needed(manifests: list[Manifest], accepted: set[str], keep: int) -> set[str]:

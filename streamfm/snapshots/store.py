@@ -128,12 +128,16 @@ class Store:
         with self._trying("change"), self._blobs.guard():
             yield
 
-    def keep_only(self, names: set[str], parts: set[str]) -> None:
+    def keep_only(self, names: set[str], parts: set[str], up_to: str | None) -> None:
         """Delete all other snapshots and parts, manifests first, so that no snapshot ever lacks a part."""
         manifests, marks = {f"{name}.json" for name in names}, {f"{name}.{mark}" for name in names for mark in Mark}
         for prefix, kept in ("manifests", manifests), ("marks", marks), ("parts", parts):
             for name in self._blobs.names(prefix):
-                if name not in kept and re.match(_NAME, name):
+                if (
+                    name not in kept
+                    and re.match(_NAME, name)
+                    and not (up_to and sequence_of(name) > sequence_of(up_to))
+                ):
                     self._blobs.delete(f"{prefix}/{name}")
 
     def _checked(self, part: Part) -> bytes:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import streamfm
+from streamfm.models.model import Model
 from streamfm.simulation import Traffic
 from streamfm.snapshots.store import Store
 from tests.commands import eventually, refusal, run
@@ -189,3 +190,45 @@ def test_threads_see_whole_versions_while_a_scorer_follows(store, model):
     seen = set.union(*(thread.result() for thread in scoring))
     assert len(seen) > 3
     assert seen <= expected.items()
+
+
+def test_an_interrupted_delta_ends_the_chain(store, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with learner_on(store, delta_bits=32) as learner:
+        learner.learn(ad_lines(1000))
+        learner.publish()
+        learner.learn(ad_lines(1000, seed=1))
+        with monkeypatch.context() as patch:
+            patch.setattr(Model, "export_rows", interrupt)
+            with pytest.raises(KeyboardInterrupt):
+                learner.publish()
+        learner.publish()
+        assert by_key(streamfm.load(store).current().model) == by_key(learner.state.model)
+
+
+def test_a_follower_catches_up_with_deltas_too_large_to_keep(store, monkeypatch):
+    with learner_on(store, delta_bits=32) as learner:
+        learner.learn(ad_lines(1000))
+        learner.publish()
+        follower = streamfm.load(store)
+        for seed, kept in enumerate([10**9, 0, 0, 10**9, 10**9]):
+            monkeypatch.setattr("streamfm.serving.following._KEPT_BYTES", kept)
+            learner.learn(ad_lines(1000, seed=seed))
+            learner.publish()
+            follower.refresh()
+            assert by_key(follower.current().model) == by_key(learner.state.model)
+
+
+def test_following_outlasts_any_error(store, monkeypatch):
+    with learner_on(store) as learner:
+        learner.learn(ad_lines(1000))
+        learner.publish()
+        scorer = streamfm.load(store, follow=True)
+        with monkeypatch.context() as patch:
+            patch.setattr(Store, "names", lambda _: 1 / 0)
+            eventually(lambda: scorer.load_failures)
+        name = learner.publish()
+        eventually(lambda: scorer.snapshot == name)
+        scorer.close()
