@@ -38,7 +38,8 @@ def s3(tmp_path_factory):
             with suppress(BotoCoreError, ClientError):
                 client.create_bucket(Bucket=BUCKET)
             with suppress(BotoCoreError, ClientError):
-                return client.put_object(Bucket=BUCKET, Key="ready", Body=b"ready")
+                # A new server takes one write at once, and then holds up the next for some 15 seconds.
+                return [client.put_object(Bucket=BUCKET, Key=f"ready{n}", Body=b"ready") for n in range(5)]
 
         eventually(ready)
         yield client

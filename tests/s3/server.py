@@ -22,8 +22,6 @@ def seaweedfs(weed, folder):
         for (key, secret), actions in [(WRITER.values(), ["Admin"]), (READER.values(), ["Read", "List"])]
     ]
     (folder / "s3.json").write_text(json.dumps({"identities": identities}))
-    # In its first 15 seconds the server holds up every write while it waits to add a second volume.
-    (folder / "master.toml").write_text("[master.volume_growth]\ncopy_1 = 1\n")
     listeners = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
     addresses = dict(zip(listeners, free_addresses(len(listeners)), strict=True))
     options = (
