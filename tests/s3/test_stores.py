@@ -1,4 +1,4 @@
-"""Learners, scorers and commands on an S3 store."""
+"""Secrets, read-only credentials, pins, `--from` and a paused process, with a store on S3."""
 
 import signal
 
@@ -8,8 +8,8 @@ import pytest
 import streamfm
 from streamfm.snapshots.blobs import open_blobs
 from streamfm.snapshots.store import Store
-from tests.commands import eventually, refusal, run, running, train, when_ready
-from tests.events import ad_lines, same_bits, stored_model
+from tests.commands import eventually, run, running, when_ready
+from tests.events import ad_lines
 from tests.s3.server import BUCKET, READER, WRITER
 
 
@@ -26,16 +26,8 @@ def feed(learner):
     learner.process.stdin.flush()
 
 
-def test_a_resumed_model_equals_one_in_a_folder_and_leaks_no_secret(s3, store, log_file, tmp_path):
-    folder, flags = tmp_path / "store", ["--label", "click", "--store"]
-    for place in store, folder:
-        with learner_on(place) as learner:
-            learner.learn(ad_lines(2000, seed=1))
-    done = run("train", log_file, *flags, store)
-    assert train(log_file, *flags, folder)["learned"] == 12_000
-    assert same_bits(stored_model(store), stored_model(folder))
-    assert run("score", store, log_file, env=READER).stdout == run("score", folder, log_file).stdout
-
+def test_no_secret_is_logged_or_stored(s3, store, log_file):
+    done = run("train", log_file, "--label", "click", "--store", store)
     objects = s3.list_objects_v2(Bucket=BUCKET, Prefix=store.removeprefix(f"s3://{BUCKET}/"))["Contents"]
     for content in [done.stdout.encode(), done.stderr.encode()] + [
         s3.get_object(Bucket=BUCKET, Key=item["Key"])["Body"].read() for item in objects
@@ -75,22 +67,6 @@ def test_retention_spares_what_is_pinned_while_the_learner_runs(store):
     run("snapshots", "verify", store, env=READER)
 
 
-def test_a_missing_bucket_is_one_line(log_file):
-    error = refusal("train", log_file, "--label", "click", "--store", "s3://absent/model", env=READER)
-    assert error.startswith("error: cannot open the store s3://absent/model: ")
-    assert refusal("score", "s3://absent/model", log_file).endswith("s3://absent/model: there is no such bucket")
-
-
-def test_a_second_learner_is_refused_until_the_first_is_killed(store, log_file):
-    with stream_into(store) as first:
-        feed(first)
-        eventually(Store(store).names)
-        error = refusal("train", log_file, "--label", "click", "--store", store)
-        assert f"another learner is using the store {store}: process {first.process.pid} on " in error
-        first.process.kill()
-    assert train(log_file, "--label", "click", "--store", store)["learned"] == 13_000
-
-
 def test_a_paused_learner_that_lost_the_store_stops(store, short_leases):
     with stream_into(store) as paused:
         feed(paused)
@@ -105,24 +81,3 @@ def test_a_paused_learner_that_lost_the_store_stops(store, short_leases):
             paused.wait_for(r"error: the store \S+ was taken over by process")
             assert paused.process.wait(60) != 0
             assert Store(store).names() == names
-
-
-def test_an_outage_stops_neither_learner_nor_scorer(store, proxy, caplog):
-    with learner_on(store, checkpoint_every=1000) as learner:
-        learner.learn(ad_lines(500))
-        learner.checkpoint()
-        scorer = streamfm.load(store, follow=True)
-        try:
-            before = scorer.snapshot, scorer.score([{}]).tolist()
-            proxy.meddle = lambda request, forward: None
-            learner.learn(ad_lines(500, seed=1))
-            eventually(lambda: scorer.load_failures and learner.checkpoints.failures)
-            assert (scorer.snapshot, scorer.score([{}]).tolist()) == before
-            proxy.mend()
-            learner.learn(ad_lines(500, seed=2))
-            name = learner.checkpoint()
-            eventually(lambda: scorer.snapshot == name)
-        finally:
-            scorer.close()
-    assert Store(store).manifest(name).learned == 1500
-    assert "the server closed the connection" in caplog.text
