@@ -5,7 +5,7 @@ import threading
 import time
 
 from streamfm.features.batch import Batch
-from streamfm.learning.learner import Learner
+from streamfm.learner import Learner
 from streamfm.pipeline import choose_fields, featurized, load_kernels
 from streamfm.sources.chunk import Chunk
 from streamfm.sources.opening import open_source

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from benchmarks.report import describe_machine, print_progress, print_table
 from streamfm.features.batch import Batch
-from streamfm.learning.learner import Learner
+from streamfm.learner import Learner
 from streamfm.models.logistic import probabilities
 from streamfm.models.model import Model
 from streamfm.models.shape import DEFAULT_K, ModelName, Rates, Shape

@@ -25,7 +25,7 @@ from benchmarks.interfaces_data import NESTED_COLUMNS, events_file
 from benchmarks.pinned import Run, last_cores, load_into_page_cache, run_pinned
 from benchmarks.report import describe_machine
 from streamfm.simulation import LABEL
-from streamfm.sources.blocks import file_blocks
+from streamfm.sources.files.blocks import file_blocks
 
 _SMALL = 1000  # events in a small file
 _SINGLE_CALLS = 300

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 from streamfm.errors import RejectedEvents, StreamfmError
 
 if TYPE_CHECKING:
-    from streamfm.learning.learner import Learner
+    from streamfm.learner import Learner
     from streamfm.serving.scorer import Scorer, load
 
 __all__ = ["Learner", "RejectedEvents", "Scorer", "StreamfmError", "load"]
 
 # Imported on first use, so that the command line can start without Numba.
 _MODULES = {
-    "Learner": "streamfm.learning.learner",
+    "Learner": "streamfm.learner",
     "Scorer": "streamfm.serving.scorer",
     "load": "streamfm.serving.scorer",
 }

@@ -13,12 +13,12 @@ from typing import Any, TypeVar
 
 from streamfm.features.batch import BATCH_EVENTS, Batch
 from streamfm.features.featurizer import Featurizer
-from streamfm.features.gathering import FEW_RECORDS, first_chunks
+from streamfm.features.inference.read_ahead import FEW_RECORDS, first_chunks
 from streamfm.features.schema import Field, Schema
 from streamfm.joining.join import Join, load_join_kernels
 from streamfm.joining.settings import check_retention
-from streamfm.learning.learner import Learner
-from streamfm.learning.state import State
+from streamfm.learner import Learner
+from streamfm.learning.trainer import State
 from streamfm.monitoring.pair_effects import PairEffects
 from streamfm.monitoring.rejects import Trial
 from streamfm.settings import Settings

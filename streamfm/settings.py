@@ -21,7 +21,7 @@ from pydantic import (
 
 from streamfm.errors import StreamfmError, suggestion
 from streamfm.limits import MAX_FIELDS, MAX_K, MAX_SLICES
-from streamfm.moments import TimeRange, time_range
+from streamfm.times import TimeRange, time_range
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 

@@ -7,6 +7,7 @@ import streamfm
 from streamfm.features.featurizer import Featurizer
 from streamfm.simulation import Traffic
 from streamfm.sources.objects import chunks_of
+from tests.internals import trainer_of
 
 
 def ad_lines(count, **traffic):
@@ -66,4 +67,4 @@ def stored_model(store, **settings):
     """The learner's state in a store's last checkpoint."""
     learner = streamfm.Learner(store=store, **settings)
     learner.close(save=False)
-    return learner.state.model
+    return trainer_of(learner).model

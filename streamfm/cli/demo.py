@@ -20,7 +20,7 @@ from streamfm.cli.demo_story import SLICES, Story
 from streamfm.cli.serve import DEFAULT_PORT
 from streamfm.dashboard.app import DASHBOARD_PORT, dashboard_app
 from streamfm.features.batch import BATCH_EVENTS
-from streamfm.learning.learner import Learner
+from streamfm.learner import Learner
 from streamfm.monitoring.progress import describe
 from streamfm.pipeline import load_kernels, train
 from streamfm.serving.app import scoring_app

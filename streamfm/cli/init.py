@@ -10,19 +10,19 @@ import numpy as np
 from streamfm.cli import toml
 from streamfm.errors import StreamfmError
 from streamfm.features.exploding import Exploder
-from streamfm.features.gathering import first_chunks
-from streamfm.features.implied import with_implied_settings
 from streamfm.features.inference import is_within, listed_fields
 from streamfm.features.inference.choosing import check_fields, check_names, check_readable
+from streamfm.features.inference.implied import with_implied_settings
 from streamfm.features.inference.labels import Candidate, likely_labels
+from streamfm.features.inference.read_ahead import first_chunks
+from streamfm.features.inference.sample import Sample
 from streamfm.features.inference.scanning import Column, Scan, scan
 from streamfm.features.inference.survey import Survey, survey, wanted
-from streamfm.features.sampling import Sample
 from streamfm.features.schema import Schema
 from streamfm.joining.settings import with_implied_join_settings
 from streamfm.learning.resuming import shape_of
-from streamfm.learning.sizing import bytes_needed, rows_needed
 from streamfm.models.memory import readable_size
+from streamfm.models.sizing import bytes_needed, rows_needed
 from streamfm.settings import Settings
 from streamfm.sources.chunk import Chunk
 from streamfm.sources.opening import is_kafka, open_source

@@ -5,15 +5,15 @@ import logging
 from typing import Any
 
 from streamfm.errors import StreamfmError
-from streamfm.learning.gate import NOT_FINITE
-from streamfm.learning.rewinding import rewind
 from streamfm.models.memory import readable_size
-from streamfm.moments import iso
+from streamfm.publishing.gate import NOT_FINITE
+from streamfm.publishing.rewinding import rewind
 from streamfm.settings import Settings
 from streamfm.snapshots.listing import describe_snapshots
 from streamfm.snapshots.manifest import DamagedSnapshot
 from streamfm.snapshots.restore import ancestry
 from streamfm.snapshots.store import Mark, Store
+from streamfm.times import iso
 from streamfm.wording import counted
 
 log = logging.getLogger(__name__)

@@ -16,10 +16,10 @@ from streamfm.cli.console import stop_on_signal
 from streamfm.cli.outcome import tell_outcome
 from streamfm.errors import StreamfmError
 from streamfm.extras import require_torch
-from streamfm.joining.leftovers import with_leftovers
+from streamfm.joining.pending import with_leftovers
 from streamfm.joining.settings import check_join_settings, with_implied_join_settings
+from streamfm.learner import Learner
 from streamfm.learning.comparison import Comparison
-from streamfm.learning.learner import Learner
 from streamfm.monitoring.progress import Progress
 from streamfm.pipeline import load_kernels, train
 from streamfm.settings import Settings

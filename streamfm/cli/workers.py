@@ -10,11 +10,11 @@ from streamfm.distributed.group import Group
 from streamfm.distributed.shares import NoSource, share_of
 from streamfm.distributed.worker import Worker
 from streamfm.errors import StreamfmError
-from streamfm.learning.learner import Learner
+from streamfm.learner import Learner
 from streamfm.pipeline import choose_fields
 from streamfm.settings import Settings
 from streamfm.sources.chunk import Source
-from streamfm.sources.files import expand
+from streamfm.sources.files.source import expand
 
 Sources = tuple[Source, Source | None]
 

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp
 from streamfm.dashboard.metrics import LearnerMetrics
 from streamfm.dashboard.page import live_page
 from streamfm.dashboard.view import Viewer, as_json
-from streamfm.learning.learner import Learner
+from streamfm.learner import Learner
 from streamfm.web.service import service
 
 DASHBOARD_PORT = 8401

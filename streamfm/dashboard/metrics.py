@@ -11,12 +11,12 @@ from prometheus_client.registry import Collector
 from streamfm.dashboard.status import findings
 from streamfm.errors import Reason
 from streamfm.joining.status import JoinStatus
-from streamfm.learning.checkpoints import Checkpoints
-from streamfm.learning.learner import Learner
-from streamfm.learning.state import State
+from streamfm.learner import Learner
+from streamfm.learning.trainer import State
 from streamfm.monitoring.history import field_shares, ratio
 from streamfm.monitoring.monitor import Monitor
 from streamfm.monitoring.recent import Recent
+from streamfm.publishing.publisher import Checkpoints
 from streamfm.snapshots.retention import size_of
 
 Rows = Iterable[tuple[Sequence[str], Any]]

@@ -8,7 +8,7 @@ from pathlib import Path
 from streamfm.dashboard.page import report_page
 from streamfm.dashboard.view import Viewer, as_json
 from streamfm.errors import StreamfmError
-from streamfm.learning.learner import Learner
+from streamfm.learner import Learner
 
 
 def check_report_path(path: Path) -> None:

@@ -5,13 +5,13 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from streamfm.learning.gate import NOTHING_LEARNED
-from streamfm.learning.learner import Learner
-from streamfm.moments import duration
+from streamfm.learner import Learner
 from streamfm.monitoring.findings import Finding, clock, findings_of
 from streamfm.monitoring.history import ratio, total
 from streamfm.monitoring.monitor import Monitor
 from streamfm.monitoring.recent import Recent
+from streamfm.publishing.gate import NOTHING_LEARNED
+from streamfm.times import duration
 from streamfm.wording import counted
 
 _STALLED_SECONDS = 300

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamfm.dashboard.status import findings, verdicts
 from streamfm.errors import StreamfmError
-from streamfm.learning.learner import Learner
+from streamfm.learner import Learner
 from streamfm.monitoring.history import Points, field_shares, figures, merged, ratio
 from streamfm.monitoring.monitor import Monitor
 from streamfm.monitoring.recent import Recent

@@ -6,10 +6,10 @@ import msgspec
 import numpy as np
 
 from streamfm.joining.status import JoinStatus
-from streamfm.learning.state import State
+from streamfm.learning.trainer import State
 from streamfm.models.model import Tensors
-from streamfm.moments import TimeRange
 from streamfm.sources.chunk import Position
+from streamfm.times import TimeRange
 
 _CLICK_COUNTS = ("matched_clicks", "early_clicks", "double_clicks", "late_clicks")
 

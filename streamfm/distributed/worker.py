@@ -16,11 +16,11 @@ from streamfm.distributed.rows import Merger, slack_of
 from streamfm.errors import StreamfmError
 from streamfm.features.batch import BATCH_EVENTS, Batch
 from streamfm.features.schema import Schema
-from streamfm.joining.ledger import SavedJoin
 from streamfm.joining.pooling import Stake, pooled
-from streamfm.learning.learner import Learner
+from streamfm.joining.state import SavedJoin
+from streamfm.learner import Learner
 from streamfm.learning.resuming import inheritable, inheriting
-from streamfm.learning.state import State
+from streamfm.learning.trainer import State
 from streamfm.models.logistic import Predictions
 from streamfm.models.model import check_budget
 from streamfm.monitoring.dead_letters import dead_letter_path

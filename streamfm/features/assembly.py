@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 from streamfm.compiled.jit import inline, outline
 from streamfm.errors import Reason
 from streamfm.features.batch import Batch
-from streamfm.features.bins import BIN_BYTES, bin_of, tamed
-from streamfm.features.categories import category_key, numeral_key
 from streamfm.features.cells import (
     FIRST_FIELD_SLOT,
     NULL,
@@ -19,14 +17,16 @@ from streamfm.features.cells import (
     cell_text,
     empty_slots_after,
 )
+from streamfm.features.kinds.bins import BIN_BYTES, bin_of, tamed
+from streamfm.features.kinds.categories import category_key, numeral_key
+from streamfm.features.kinds.numerals import parse_number
+from streamfm.features.kinds.times import hour_of_week, parse_time
+from streamfm.features.kinds.tokens import append_tokens
 from streamfm.features.murmur import hash_word
-from streamfm.features.numerals import parse_number
 from streamfm.features.outcomes import OutcomeRules, read_outcome
 from streamfm.features.repeats import sum_repeats
 from streamfm.features.schema import Kind, Schema
 from streamfm.features.short_cells import ShortCells, hash_short_cells, short_key
-from streamfm.features.times import hour_of_week, parse_time
-from streamfm.features.tokens import append_tokens
 
 CATEGORY, NUMBER, VALUE, TIME, TOKENS = range(len(get_args(Kind)))
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from streamfm.compiled.jit import inline
 from streamfm.compiled.text import Text
-from streamfm.features.numerals import NUMERAL_GROWTH
+from streamfm.features.kinds.numerals import NUMERAL_GROWTH
 from streamfm.limits import MAX_RECORD_BYTES, MAX_VALUES
 
 LABEL_SLOT, WEIGHT_SLOT, TIME_SLOT, FIRST_FIELD_SLOT = range(4)

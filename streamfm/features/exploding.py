@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamfm.errors import Reason
-from streamfm.features.json_lists import ListFinder
+from streamfm.features.json.lists import ListFinder
 from streamfm.limits import MAX_ELEMENTS
 from streamfm.sources.chunk import Chunk, Position, Spans
 
@@ -74,7 +74,7 @@ class Exploder:
     def _lists(self, chunk: Chunk, path: str) -> _Lists:
         if chunk.table is not None:
             # Deferred, because Arrow's compute functions are slow to import and JSON needs none of them.
-            from streamfm.features.table_lists import TableLists
+            from streamfm.features.tables.lists import TableLists
 
             return TableLists(chunk.table, path)
         assert chunk.raw is not None

@@ -12,11 +12,11 @@ from streamfm.errors import Reason
 from streamfm.features.assembly import Rules
 from streamfm.features.batch import Batch
 from streamfm.features.cells import Cells
-from streamfm.features.json_reader import JsonReader, read_json
+from streamfm.features.json.reader import JsonReader, read_json
 from streamfm.features.schema import Schema
 from streamfm.limits import MAX_VALUES
 from streamfm.sources.chunk import Chunk, Spans
-from streamfm.sources.headers import respelled
+from streamfm.sources.files.headers import respelled
 
 # What `Featurizer.single` has room for, besides one value in each field.
 _SINGLE_BYTES = 1 << 16
@@ -62,7 +62,7 @@ class Featurizer:
 
     def _checked(self, table: pa.Table, is_sparse: bool, may_lack_columns: bool) -> pa.Table:
         """The table, with its columns spelled as the paths are."""
-        from streamfm.features.table_reader import check_names
+        from streamfm.features.tables.reader import check_names
 
         if (names := table.column_names) != self._checked_names:
             paths = [path for path in self._paths if path is not None]
@@ -76,7 +76,7 @@ class Featurizer:
     @cached_property
     def _table_reader(self) -> Callable[[pa.Table], Callable[..., int]]:
         # Deferred, because Arrow's compute functions are slow to import and JSON needs none of them.
-        from streamfm.features.table_reader import TableReader
+        from streamfm.features.tables.reader import TableReader
 
         return TableReader(self._paths)
 

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from streamfm.compiled.jit import inline, outline
 from streamfm.errors import Reason
 from streamfm.features.batch import Batch
-from streamfm.features.categories import category_key, category_token, numeral_key
 from streamfm.features.cells import (
     FIRST_FIELD_SLOT,
     LABEL_SLOT,
@@ -22,10 +21,11 @@ from streamfm.features.cells import (
     Cells,
     cell_text,
 )
+from streamfm.features.kinds.categories import category_key, category_token, numeral_key
+from streamfm.features.kinds.numerals import parse_number
+from streamfm.features.kinds.times import parse_time
 from streamfm.features.murmur import avalanche
-from streamfm.features.numerals import parse_number
 from streamfm.features.schema import Schema
-from streamfm.features.times import parse_time
 from streamfm.limits import MAX_WEIGHT
 
 

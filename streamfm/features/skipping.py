@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from streamfm.errors import Reason
 from streamfm.features.batch import Batch
-from streamfm.moments import TimeRange, is_among
+from streamfm.times import TimeRange, is_among
 
 
 def skip_times(batch: Batch, times: Sequence[TimeRange]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from streamfm.features.batch import BATCH_EVENTS, Batch
-from streamfm.joining.lanes import Lane, Piece
+from streamfm.joining.buffers import Lane, Piece
 from streamfm.sources.chunk import BEHIND, FINISHED, Chunk, Source
 
 Deliveries = Iterable[tuple[Chunk, Batch] | None]

@@ -3,8 +3,8 @@
 from typing import Protocol
 
 from streamfm.features.batch import Batch
-from streamfm.moments import TimeRange
 from streamfm.sources.chunk import Chunk
+from streamfm.times import TimeRange
 
 
 class Host(Protocol):

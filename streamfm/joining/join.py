@@ -12,19 +12,19 @@ import numpy as np
 from streamfm.errors import Reason
 from streamfm.features.batch import Batch
 from streamfm.features.skipping import skip_times
+from streamfm.joining.buffers import Lane
 from streamfm.joining.clock import Leeway, keep_time
 from streamfm.joining.feed import Deliveries, Feed
 from streamfm.joining.host import Host
-from streamfm.joining.lanes import Lane
-from streamfm.joining.ledger import Ledger, Timing
 from streamfm.joining.outages import CLICKS_AHEAD, Outages, Sides
 from streamfm.joining.settings import check_retention
+from streamfm.joining.startup_check import JoinTrial
+from streamfm.joining.state import Ledger, Timing
 from streamfm.joining.status import JoinStatus
-from streamfm.joining.trial import JoinTrial
 from streamfm.joining.watermarks import click_watermark, impression_watermark
-from streamfm.moments import duration, is_among
 from streamfm.settings import Settings
 from streamfm.sources.chunk import BEHIND, Chunk, Source
+from streamfm.times import duration, is_among
 
 log = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfm.joining.feed import Feed
-from streamfm.joining.guard import Guard, Silence, Times
 from streamfm.joining.host import Host
-from streamfm.joining.ledger import Ledger, Timing
+from streamfm.joining.outage_detector import Guard, Silence, Times
 from streamfm.joining.pauses import Pause
+from streamfm.joining.state import Ledger, Timing
 from streamfm.joining.status import JoinStatus
-from streamfm.moments import TimeRange, is_among, iso
 from streamfm.settings import Settings
+from streamfm.times import TimeRange, is_among, iso
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ import time
 
 import numpy as np
 
-from streamfm.joining.guard import Silence, Times
-from streamfm.moments import TimeRange, iso
+from streamfm.joining.outage_detector import Silence, Times
+from streamfm.times import TimeRange, iso
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamfm.columns import as_columns, from_columns
-from streamfm.joining.ledger import CLICK, SEEN, TALLY, Ledger, SavedJoin
+from streamfm.joining.state import CLICK, SEEN, TALLY, Ledger, SavedJoin
 from streamfm.sources.chunk import Position
 
 

@@ -2,10 +2,10 @@
 
 from streamfm.errors import StreamfmError
 from streamfm.features.inference import is_within
-from streamfm.moments import duration
 from streamfm.settings import Settings
 from streamfm.sources.chunk import Source
 from streamfm.sources.opening import is_kafka
+from streamfm.times import duration
 
 
 def with_implied_join_settings(settings: Settings) -> Settings:

@@ -2,8 +2,8 @@
 
 import math
 
+from streamfm.joining.buffers import Lane
 from streamfm.joining.feed import Feed
-from streamfm.joining.lanes import Lane
 from streamfm.sources.chunk import FINISHED
 
 

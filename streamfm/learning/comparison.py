@@ -1,14 +1,13 @@
 """All four models on the same events, in one read."""
 
-import math
 import time
 from collections import Counter
 from typing import Any, get_args
 
 from streamfm.errors import StreamfmError
 from streamfm.features.batch import Batch
-from streamfm.learning.learner import Learner
-from streamfm.learning.state import State
+from streamfm.learner import Learner
+from streamfm.learning.trainer import State
 from streamfm.models.model import check_budget
 from streamfm.models.shape import ModelName
 from streamfm.models.weights import Floats
@@ -55,13 +54,8 @@ class Comparison(Learner):
                 "auc": state.quality.auc,
                 "calibration": state.quality.calibration,
                 "events_per_second": state.learned / (self._nanoseconds[name] / 1e9),
-                "bytes": _served_bytes(state),
+                "bytes": state.model.served_bytes,
                 "evictions": state.model.table.evictions,
             }
             for name, state in states.items()
         ]
-
-
-def _served_bytes(state: State) -> int:
-    shape = state.model.shape
-    return state.model.table.rows * (8 + 4 * (1 + math.prod(shape.factor_shape))) + 4 * shape.pair_count

@@ -6,9 +6,9 @@ from typing import Any
 
 from streamfm.errors import StreamfmError
 from streamfm.features.inference import choose_schema, chosen_kinds, is_within, listed_fields
-from streamfm.features.sampling import Sample
+from streamfm.features.inference.sample import Sample
 from streamfm.features.schema import Schema
-from streamfm.models.shape import DEFAULT_K, DEFAULT_PAIR_BITS, Rates, Shape
+from streamfm.models.shape import Rates, Shape
 from streamfm.settings import Settings
 from streamfm.snapshots.manifest import Manifest
 from streamfm.wording import counted
@@ -36,10 +36,7 @@ _INHERITED = {
 
 
 def shape_of(settings: Settings, schema: Schema) -> Shape:
-    k = settings.k or DEFAULT_K[settings.model] if settings.model in DEFAULT_K else 0
-    within_half_the_budget = max(settings.memory.bit_length() - 6, 4)
-    pair_bits = settings.pair_bits or min(DEFAULT_PAIR_BITS, within_half_the_budget)
-    return Shape(settings.model, len(schema.fields), k, pair_bits if settings.model == "poly2" else 0)
+    return Shape.of(settings.model, len(schema.fields), settings.memory, k=settings.k, pair_bits=settings.pair_bits)
 
 
 def rates_of(settings: Settings, shape: Shape) -> Rates:

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from streamfm.errors import Reason
-from streamfm.joining.ledger import Ledger
+from streamfm.joining.state import Ledger
 from streamfm.joining.status import JoinStatus
-from streamfm.learning.state import State
+from streamfm.learning.trainer import State
 from streamfm.snapshots.manifest import Manifest
-from streamfm.sources.bookmarks import bookmarks_in
+from streamfm.sources.files.bookmarks import bookmarks_in
 
 _LEFT_OUT = {reason.label for reason in Reason if not reason.is_fault}
 

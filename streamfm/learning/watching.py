@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from streamfm.learning.state import State
+from streamfm.learning.trainer import State
 from streamfm.monitoring.monitor import Levels
 from streamfm.monitoring.pair_effects import PairEffects
 from streamfm.settings import Settings

@@ -1,5 +1,6 @@
 """A model's table and weights, behind a few verbs."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -82,6 +83,11 @@ class Model:
         self._threads = threading.local()
         self._lanes = lanes_of(shape)
         self._free_rows = np.zeros(0, np.uint32)
+
+    @property
+    def served_bytes(self) -> int:
+        """The size of what a scorer loads."""
+        return self.table.rows * (8 + 4 * (1 + math.prod(self.shape.factor_shape))) + 4 * self.shape.pair_count
 
     def score(self, batch: Batch) -> Floats:
         """Each event's logit; NaN for a rejected one."""

@@ -22,6 +22,22 @@ class Shape(msgspec.Struct, frozen=True):
     pair_bits: int = 0
     """POLY2 has 2**pair_bits pair weights; 0 for the others."""
 
+    @classmethod
+    def of(cls, model: ModelName, fields: int, memory: int, k: int | None, pair_bits: int | None) -> "Shape":
+        k = k or DEFAULT_K[model] if model in DEFAULT_K else 0
+        within_half_the_budget = max(memory.bit_length() - 6, 4)
+        pair_bits = pair_bits or min(DEFAULT_PAIR_BITS, within_half_the_budget)
+        return cls(model, fields, k, pair_bits if model == "poly2" else 0)
+
+    @property
+    def has_pairs(self) -> bool:
+        return self.model != "lr"
+
+    @property
+    def halved_tensors(self) -> tuple[str, ...]:
+        """Those that a delta may hold at half precision."""
+        return "v", "pairs"
+
     @property
     def factor_shape(self) -> tuple[int, ...]:
         """The shape of one feature's v."""

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from streamfm.errors import StreamfmError, suggestion
 from streamfm.features.batch import Batch
+from streamfm.features.inference.sample import Sample
 from streamfm.features.paths import unindexed
-from streamfm.features.sampling import Sample
 from streamfm.features.schema import Field, Schema
 from streamfm.monitoring.tallies import SLICE_VALUES, Tallies
 from streamfm.sources.chunk import Chunk

@@ -10,8 +10,8 @@ import numpy as np
 
 from streamfm.features.batch import Batch
 from streamfm.features.inference import is_within
+from streamfm.features.inference.sample import Sample
 from streamfm.features.paths import unindexed
-from streamfm.features.sampling import Sample
 from streamfm.sources.chunk import Chunk
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from streamfm.errors import RejectedEvents, StreamfmError
-from streamfm.features.envelope import EnvelopeReader
+from streamfm.features.json.envelope import EnvelopeReader
 from streamfm.serving.metrics import ScorerMetrics
 from streamfm.serving.openapi import describe_api
 from streamfm.serving.scorer import Scorer

@@ -13,7 +13,7 @@ from streamfm.errors import Reason, RejectedEvents, StreamfmError
 from streamfm.features.batch import BATCH_EVENTS, Batch
 from streamfm.features.exploding import Exploder
 from streamfm.features.featurizer import Featurizer
-from streamfm.features.json_lists import ListFinder
+from streamfm.features.json.lists import ListFinder
 from streamfm.features.schema import Schema
 from streamfm.limits import MAX_REQUEST_BYTES, MAX_REQUEST_EVENTS
 from streamfm.models.kernels import score

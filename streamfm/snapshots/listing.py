@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from streamfm.moments import iso
 from streamfm.snapshots.manifest import DamagedSnapshot
 from streamfm.snapshots.retention import size_of
 from streamfm.snapshots.store import Mark, Store
+from streamfm.times import iso
 
 
 def describe_snapshots(store: Store, newest: int = 0) -> list[dict[str, Any]]:

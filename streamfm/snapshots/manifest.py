@@ -7,7 +7,7 @@ from crc32c import crc32c
 
 from streamfm.errors import StreamfmError
 from streamfm.features.schema import Schema
-from streamfm.joining.ledger import SavedJoin
+from streamfm.joining.state import SavedJoin
 from streamfm.models.shape import Shape
 from streamfm.sources.chunk import Position
 

@@ -17,8 +17,8 @@ import pyarrow as pa
 from streamfm.compiled.text import NEWLINE
 from streamfm.errors import Reason, StreamfmError
 from streamfm.sources.chunk import Chunk, Spans
-from streamfm.sources.formats import INDENTED_OBJECT
-from streamfm.sources.framing import frame_json_lines
+from streamfm.sources.files.formats import INDENTED_OBJECT
+from streamfm.sources.files.framing import frame_json_lines
 from streamfm.sources.tables import rows_to_take
 
 # One dict or JSON text, several of them, JSON lines as one text, `Spans` of JSON, or a pandas, polars or pyarrow frame.

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from streamfm.errors import StreamfmError
 from streamfm.settings import Settings
 from streamfm.sources.chunk import Chunk, Source
-from streamfm.sources.files import FileSource
-from streamfm.sources.options import FileOptions
+from streamfm.sources.files.options import FileOptions
+from streamfm.sources.files.source import FileSource
 
 
 def is_kafka(name: str) -> bool:

@@ -8,9 +8,9 @@ try:
 except StreamfmError as error:
     raise ImportError(error) from None
 
-from streamfm.autograd.inputs import Features
-from streamfm.autograd.modules import FFM, FM, LR, POLY2
 from streamfm.torch.dataset import EventDataset, Examples
+from streamfm.torch.inputs import Features
+from streamfm.torch.modules import FFM, FM, LR, POLY2
 from streamfm.torch.snapshot import Snapshot, load
 
 __all__ = ["FFM", "FM", "LR", "POLY2", "EventDataset", "Examples", "Features", "Snapshot", "load"]

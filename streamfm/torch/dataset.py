@@ -13,25 +13,25 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import IterableDataset, get_worker_info
 
-from streamfm.autograd.batching import accepted, cuts
-from streamfm.autograd.inputs import Features
 from streamfm.errors import Reason, StreamfmError
 from streamfm.features.batch import BATCH_EVENTS, Batch
 from streamfm.features.exploding import Exploder
 from streamfm.features.featurizer import Featurizer
-from streamfm.features.gathering import first_chunks
-from streamfm.features.implied import with_implied_settings
 from streamfm.features.inference import choose_schema
-from streamfm.features.sampling import Sample
+from streamfm.features.inference.implied import with_implied_settings
+from streamfm.features.inference.read_ahead import first_chunks
+from streamfm.features.inference.sample import Sample
+from streamfm.features.negative_sampling import drop_negatives, on_true_scale
 from streamfm.features.schema import Schema
 from streamfm.features.skipping import skip_times
 from streamfm.learning.resuming import shape_of
-from streamfm.learning.thinning import drop_negatives, on_true_scale
 from streamfm.monitoring.rejects import RejectLog
 from streamfm.settings import Settings
 from streamfm.sources.chunk import Chunk, SourceStatus
 from streamfm.sources.objects import Events, chunks_of
 from streamfm.sources.opening import open_source
+from streamfm.torch.batching import accepted, cuts
+from streamfm.torch.inputs import Features
 
 Chunks = Generator[Chunk | None, None, None]
 RowsOf = Callable[[NDArray[np.uint64]], NDArray[Any]]

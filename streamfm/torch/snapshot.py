@@ -8,28 +8,27 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
 
-from streamfm.autograd.batching import accepted, cuts
-from streamfm.autograd.inputs import Features
-from streamfm.autograd.modules import module_of
 from streamfm.errors import StreamfmError
 from streamfm.features.batch import Batch
 from streamfm.learning.resuming import refuse_changes
-from streamfm.learning.state import State
+from streamfm.learning.trainer import State
 from streamfm.models.admitting import add_keys
 from streamfm.models.logistic import MAX_LOGIT
-from streamfm.models.model import Model, Tensors, is_finite, rows_within
+from streamfm.models.model import Model, rows_within
 from streamfm.models.scoring import EventScorer
 from streamfm.models.table import Table
-from streamfm.models.weights import VALUE, Floats
+from streamfm.models.weights import Floats
 from streamfm.settings import Settings
 from streamfm.snapshots.manifest import Manifest
 from streamfm.snapshots.restore import ancestry, newest_whole, weights_of
 from streamfm.snapshots.retention import apply_retention
 from streamfm.snapshots.store import Mark, Store
 from streamfm.sources.objects import Events
+from streamfm.torch.batching import accepted, cuts
+from streamfm.torch.conversion import extend_module, load_module, module_from
 from streamfm.torch.dataset import EventDataset, KnownDataset
+from streamfm.torch.inputs import Features
 
 log = logging.getLogger(__name__)
 
@@ -67,14 +66,7 @@ class Snapshot:
         if base.hold and base.name in store.marked(Mark.ACCEPTED):  # another store would not know
             self._state.gate.review(base.name, self._model, True, store)
 
-        with torch.random.fork_rng([]):
-            self.module = module_of(self.shape, 1)
-        for name, tensor in self._model.export_dense(VALUE).items():
-            if hasattr(self.module, name):
-                getattr(self.module, name).data = torch.from_numpy(tensor)
-        if self.shape.pair_bits:
-            self._parameter("pairs").data = torch.tensor(self._model.weights.pairs[:, VALUE, None])
-        self._extend_module(0)
+        self.module = module_from(self._model)
 
     @property
     def rows(self) -> int:
@@ -99,7 +91,7 @@ class Snapshot:
                     raise StreamfmError("the memory budget has no room for more keys: load with a larger memory=")
                 add_keys(self._model, new)
         finally:
-            self._extend_module(before)
+            extend_module(self.module, self._model, before)
         return self.rows - before
 
     def features(self, events: Events) -> Features:
@@ -127,7 +119,7 @@ class Snapshot:
         target.lock()
         try:
             self._check_fit(target)
-            self._take_weights()
+            load_module(self._model, self.module)
             name = self._state.save(self._settings, target).name
             apply_retention(target, self._settings)
             return name
@@ -137,41 +129,6 @@ class Snapshot:
     @property
     def _model(self) -> Model:
         return self._state.model
-
-    def _parameter(self, name: str) -> Tensor:
-        return self.module.get_parameter(f"{name}.weight")
-
-    def _extend_module(self, first: int) -> None:
-        """Append the model's rows from this one on."""
-        if first == self.rows:
-            return
-        added = self._model.export_rows(slice(first, self.rows), VALUE)
-        for name in added.keys() & {"w", "v"}:
-            embedding, old = self.module.get_submodule(name), self._parameter(name)
-            assert isinstance(embedding, nn.Embedding)
-            rows = torch.cat(
-                [old.detach()[:first], torch.from_numpy(added[name]).reshape(self.rows - first, -1).to(old)]
-            )
-            embedding.weight = nn.Parameter(rows, old.requires_grad)
-            embedding.num_embeddings, embedding.padding_idx = self.rows, 0
-
-    def _take_weights(self) -> None:
-        model = self._model
-        ours = {name.removesuffix(".weight"): tensor.detach() for name, tensor in self.module.named_parameters()}
-
-        def take(tensors: dict[str, Tensor], places: Tensors) -> None:
-            piece = {name: tensor.float().cpu().numpy() for name, tensor in tensors.items()}
-            if not is_finite(piece):
-                raise StreamfmError("some weights are too large for float32, so they were not saved")
-            model.load(piece | places)
-
-        take({name: ours[name] for name in ours.keys() & {"bias", "w_gain", "v_gain"}}, {})
-        if "pairs" in ours:
-            take({"pairs": ours["pairs"][:, 0]}, {"first_pair": np.zeros(1, int)})
-        for first in range(1, self.rows, model.piece_rows):
-            some = slice(first, min(first + model.piece_rows, self.rows))
-            factors = {"v": ours["v"][some]} if "v" in ours else {}
-            take({"w": ours["w"][some, 0]} | factors, {"key": model.table.keys[some]})
 
     def _check_fit(self, target: Store) -> None:
         newest = newest_whole(target, lambda manifest: manifest)

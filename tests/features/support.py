@@ -9,9 +9,9 @@ from streamfm.features.batch import BATCH_EVENTS
 from streamfm.features.featurizer import Featurizer
 from streamfm.features.schema import Field, Schema
 from streamfm.sources.chunk import Spans
-from streamfm.sources.files import FileSource
+from streamfm.sources.files.options import FileOptions
+from streamfm.sources.files.source import FileSource
 from streamfm.sources.objects import chunk_in_memory, chunks_of
-from streamfm.sources.options import FileOptions
 from tests.guard_page import before_guard_page
 
 

@@ -13,7 +13,7 @@ import pytest
 from streamfm import Learner
 from streamfm.errors import StreamfmError
 from streamfm.features.inference import choose_schema
-from streamfm.features.sampling import Sample
+from streamfm.features.inference.sample import Sample
 from streamfm.limits import MAX_FIELDS
 from streamfm.settings import Settings
 from streamfm.sources.objects import chunks_of

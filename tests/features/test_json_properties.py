@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamfm.errors import StreamfmError
-from streamfm.features.envelope import MAX_MEMBERS, EnvelopeReader
+from streamfm.features.json.envelope import MAX_MEMBERS, EnvelopeReader
 from streamfm.limits import MAX_REQUEST_EVENTS
 from tests.features import twin
 from tests.features.support import read, schema_of

@@ -3,8 +3,8 @@
 import json
 
 from streamfm.errors import Reason, StreamfmError
-from streamfm.features.envelope import MAX_MEMBERS, EnvelopeReader
 from streamfm.features.featurizer import Featurizer
+from streamfm.features.json.envelope import MAX_MEMBERS, EnvelopeReader
 from streamfm.limits import MAX_DEPTH
 from tests.features import twin
 from tests.features.support import events_in, guarded_chunk, schema_of

@@ -6,7 +6,7 @@ import pytest
 
 import streamfm
 from streamfm.errors import StreamfmError
-from streamfm.moments import iso
+from streamfm.times import iso
 from tests.commands import refusal, run, train
 from tests.events import same_bits, stored_model
 from tests.joining.support import (

@@ -13,6 +13,7 @@ from streamfm.models.model import Model
 from streamfm.models.weights import START_STRETCHES, Start, from_lanes
 from streamfm.torch import FFM, FM, LR, POLY2, Features
 from tests.events import batch_of, exported, mixed_events
+from tests.internals import trainer_of
 
 
 def module_for(shape, rows):
@@ -44,7 +45,7 @@ def test_modules_agree_with_pairwise_loops(model):
     events, fields = mixed_events(40, 7)
     learner = streamfm.Learner(label="y", fields=fields, model=model, k=3, pair_bits=10)
     learner.learn(events)
-    shape, batch = learner.state.model.shape, batch_of(learner.state.schema, events)
+    shape, batch = trainer_of(learner).model.shape, batch_of(trainer_of(learner).schema, events)
     keys = np.unique(batch.key)
     torch.manual_seed(0)
     module = module_for(shape, len(keys))
@@ -160,7 +161,9 @@ def test_autograd_with_adagrad_reproduces_the_kernels(model, fields, k, l2):
         label="y", weight="weight", fields=kinds, model=model, k=k, l2=l2, pair_bits=18, seed=5, forget=False, **rates
     )
     predictions = learner.learn(events)
-    assert_as_with_autograd(learner.state.model, predictions, learner.state, learner.state.rates, events)
+    assert_as_with_autograd(
+        trainer_of(learner).model, predictions, trainer_of(learner), trainer_of(learner).rates, events
+    )
 
 
 @pytest.mark.filterwarnings("ignore:Sparse invariant checks")
@@ -175,7 +178,7 @@ def test_autograd_reproduces_events_larger_than_their_fields(model, given, monke
     events, kinds = mixed_events(200, 4)
     learner = streamfm.Learner(label="y", weight="weight", fields=kinds, model=model, k=3, pair_bits=20, **given)
     learner.learn(events)
-    state = learner.state
+    state = trainer_of(learner)
     fresh = Model(state.model.shape, 1000, learning=True, seed=5)
     predictions = probabilities(fresh.learn(batch_of(state.schema, events), state.rates))
     assert_as_with_autograd(fresh, predictions, state, state.rates, events)
@@ -187,7 +190,7 @@ def test_autograd_reproduces_forgetting_and_the_offset(model, forgetting, offset
     events, kinds = mixed_events(400, 6)
     learner = streamfm.Learner(label="y", weight="weight", fields=kinds, model=model, k=3, l2=0.01, pair_bits=18)
     learner.learn(events)
-    state = learner.state
+    state = trainer_of(learner)
     rates = state.rates._replace(forgetting=np.float32(forgetting), offset=np.float32(offset))
     fresh = Model(state.model.shape, 1000, learning=True, seed=5)
     predictions = probabilities(fresh.learn(batch_of(state.schema, events), rates))

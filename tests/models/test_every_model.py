@@ -13,10 +13,11 @@ from streamfm.models.model import Model
 from streamfm.models.shape import Rates
 from streamfm.simulation import CRITEO_COLUMNS, Traffic
 from tests.events import ad_lines, batch_of, exported, log_loss, mixed_events, same_bits
+from tests.internals import trainer_of
 
 
 def is_finite(learner):
-    return all(np.isfinite(t).all() for part in (0, 1) for t in exported(learner.state.model, part).values())
+    return all(np.isfinite(t).all() for part in (0, 1) for t in exported(trainer_of(learner).model, part).values())
 
 
 def test_the_logged_score_is_what_a_snapshot_from_just_before_gives(model, tmp_path):
@@ -34,8 +35,8 @@ def test_snapshots_change_nothing_that_is_learned(model, tmp_path):
     plain = streamfm.Learner(**settings)
     with streamfm.Learner(**settings, store=tmp_path, checkpoint_every=2000) as saving:
         assert plain.learn(lines).tobytes() == saving.learn(lines).tobytes()
-    assert saving.snapshot.name.startswith("0000000005")
-    assert same_bits(plain.state.model, saving.state.model)
+    assert saving.summary()["snapshot"].startswith("0000000005")
+    assert same_bits(trainer_of(plain).model, trainer_of(saving).model)
 
 
 @pytest.mark.parametrize("memory", ["100KiB", "64MiB"])
@@ -56,7 +57,7 @@ def test_a_resumed_run_gives_the_same_bits(model, memory, tmp_path):
     for first in range(0, 3000, 1000):
         with streamfm.Learner(**(settings | {"seed": 3} if first == 0 else {}), store=tmp_path) as resumed:
             resumed.learn(events[first : first + 1000])
-    assert same_bits(unbroken.state.model, resumed.state.model)
+    assert same_bits(trainer_of(unbroken).model, trainer_of(resumed).model)
     assert unbroken.summary() == resumed.summary() | {"snapshot": None}
 
 
@@ -144,7 +145,7 @@ def test_a_bad_record_leaves_its_neighbours_learned_as_without_it(model):
     clean.learn(lines)
     dirty.learn([record for n, line in enumerate(lines) for record in [line, line[:-9]][: 1 + (n % 100 == 0)]])
     assert dirty.summary()["rejected"] == 10
-    assert same_bits(clean.state.model, dirty.state.model)
+    assert same_bits(trainer_of(clean).model, trainer_of(dirty).model)
 
 
 @pytest.mark.parametrize(("fields", "k"), [(MAX_FIELDS, 3), (3, MAX_K)])
@@ -166,8 +167,8 @@ def test_many_features_in_one_field_take_no_larger_steps_than_in_many(model):
     sample = Traffic(CRITEO_COLUMNS, click_rate=0.25).take(3000)
     apart = streamfm.Learner(label="click", fields=[column.name for column in CRITEO_COLUMNS], model=model)
     apart.learn(sample.json_lines())
-    batch = batch_of(apart.state.schema, sample.json_lines())
-    shape = msgspec.structs.replace(apart.state.model.shape, fields=1)
+    batch = batch_of(trainer_of(apart).schema, sample.json_lines())
+    shape = msgspec.structs.replace(trainer_of(apart).model.shape, fields=1)
     logits = Model(shape, len(batch.key), learning=True).learn(batch._replace(field=0 * batch.field), Rates.of(shape))
     assert log_loss(batch.label, probabilities(logits)) < 1.02 * apart.summary()["logloss"]
 

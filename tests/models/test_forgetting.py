@@ -7,6 +7,7 @@ import streamfm
 from streamfm.models.shape import HORIZON
 from streamfm.models.weights import ACCUMULATOR, VALUE
 from tests.events import batch_of, exported, mixed_events, same_bits
+from tests.internals import trainer_of
 
 SHORT_HORIZON = 200
 
@@ -18,8 +19,8 @@ class Stream:
         pairs = [{"y": n % 2, "site": n % 4, "ad": n % 5} for n in range(events)]
         learner = streamfm.Learner(label="y", fields=["site", "ad"], pair_bits=10, **settings)
         learner.learn(pairs[:1])
-        self.model, self.rates = learner.state.model, learner.state.rates
-        self.batch, self.random = batch_of(learner.state.schema, pairs), np.random.default_rng(0)
+        self.model, self.rates = trainer_of(learner).model, trainer_of(learner).rates
+        self.batch, self.random = batch_of(trainer_of(learner).schema, pairs), np.random.default_rng(0)
 
     def learn(self, click_rates, passes=1):
         """The last pass's loss above that of the true click rates, which are given by site."""
@@ -76,7 +77,7 @@ def test_accumulators_with_no_gradient_stay_at_one(model):
     events, fields = mixed_events(3000, 5)
     learner = streamfm.Learner(label="y", fields=fields, model=model, k=3, pair_bits=10)
     learner.learn(events)
-    state = learner.state
+    state = trainer_of(learner)
     state.model.learn(batch_of(state.schema, events), state.rates._replace(forgetting=np.float32(0.3)))
     weights, rows = state.model.weights, slice(1, state.model.table.rows + 1)
     for array in weights.bias, weights.gains, weights.linear[rows], weights.factors[rows], weights.pairs:

@@ -8,6 +8,7 @@ from streamfm.models.memory import available_memory
 from streamfm.models.model import row_bytes
 from streamfm.models.shape import Shape
 from tests.events import ad_lines, batch_of, same_bits
+from tests.internals import trainer_of
 
 
 def learner_with_rows(rows, fields=("id",), model="lr"):
@@ -17,8 +18,8 @@ def learner_with_rows(rows, fields=("id",), model="lr"):
 
 def held(learner, ids):
     """Which of these ids have a row."""
-    keys = batch_of(learner.state.schema.for_scoring(), [{"id": n} for n in ids]).key
-    return np.isin(keys, learner.state.model.table.keys)
+    keys = batch_of(trainer_of(learner).schema.for_scoring(), [{"id": n} for n in ids]).key
+    return np.isin(keys, trainer_of(learner).model.table.keys)
 
 
 def test_no_row_is_evicted_until_the_budget_is_full():
@@ -42,7 +43,7 @@ def test_frequent_ids_outlive_a_flood_of_new_ones_until_they_fall_silent():
 def test_the_index_finds_every_row_and_nothing_else_through_heavy_eviction():
     learner = learner_with_rows(257)
     learner.learn([{"y": n % 2, "id": n} for n in np.random.default_rng(0).zipf(1.2, 50_000).tolist()])
-    table = learner.state.model.table
+    table = trainer_of(learner).model.table
     used = table.slots[table.slots["row"] > 0]
     assert sorted(used["row"]) == list(range(1, 258))
     assert (table.keys[used["row"]] == used["key"]).all()
@@ -77,13 +78,13 @@ def test_batch_boundaries_change_no_bit(model, memory):
     whole = streamfm.Learner(label="click", model=model, memory=memory)
     expected = whole.learn(lines)
     pieces = streamfm.Learner(
-        label="click", model=model, memory=memory, fields=[f.name for f in whole.state.schema.fields]
+        label="click", model=model, memory=memory, fields=[f.name for f in trainer_of(whole).schema.fields]
     )
     cuts = [0, 1, 2, *sorted(np.random.default_rng(0).integers(3, 6000, 40)), 6000]
     scores = np.concatenate([pieces.learn(lines[a:b]) for a, b in itertools.pairwise(cuts)])
     assert (whole.summary()["evictions"] > 0) == (memory == "60KiB")
     assert scores.tobytes() == expected.tobytes()
-    assert same_bits(whole.state.model, pieces.state.model)
+    assert same_bits(trainer_of(whole).model, trainer_of(pieces).model)
     assert whole.summary() == pieces.summary()
 
 

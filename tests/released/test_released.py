@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import streamfm
-from streamfm.learning.gate import NOT_FINITE, NOTHING_LEARNED
+from streamfm.publishing.gate import NOT_FINITE, NOTHING_LEARNED
 from streamfm.snapshots.manifest import FORMAT, encode_manifest
 from streamfm.snapshots.store import Store
 from streamfm.sources.kafka.partitions import saved_partitions

@@ -8,7 +8,7 @@ import pytest
 
 import streamfm
 from streamfm.errors import Reason, StreamfmError
-from streamfm.features.envelope import EnvelopeReader
+from streamfm.features.json.envelope import EnvelopeReader
 from streamfm.limits import MAX_VALUES
 from tests.events import ad_lines, mixed_events
 

@@ -78,7 +78,7 @@ def test_learning_goes_on_during_a_write_and_overdue_changes_merge(store, monkey
 
 
 def test_a_delta_larger_than_the_staging_buffer(store, monkeypatch):
-    monkeypatch.setattr("streamfm.learning.deltas._STAGING_BYTES", 1000)
+    monkeypatch.setattr("streamfm.publishing.deltas._STAGING_BYTES", 1000)
     with learner_on(store, delta_bits=32) as learner:
         for seed in range(2):
             learner.learn(ad_lines(3000, seed=seed))
@@ -121,7 +121,7 @@ def test_a_missing_delta_is_refused_with_all_that_builds_on_it(store, lost):
 
 
 def test_full_snapshots_bound_the_chain_and_retention_keeps_what_a_delta_needs(store, monkeypatch):
-    monkeypatch.setattr("streamfm.learning.deltas._LONGEST_CHAIN", 3)
+    monkeypatch.setattr("streamfm.publishing.deltas._LONGEST_CHAIN", 3)
     with learner_on(store, keep=2, max_store_size=1) as learner:
         for number in range(1, 18):
             learner.learn(ad_lines(100, seed=number))

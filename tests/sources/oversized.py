@@ -11,9 +11,9 @@ import pyarrow as pa
 from streamfm.errors import Reason, StreamfmError
 from streamfm.features.batch import BATCH_EVENTS
 from streamfm.features.featurizer import Featurizer
-from streamfm.features.gathering import first_chunks
 from streamfm.features.inference import choose_schema
-from streamfm.features.sampling import Sample
+from streamfm.features.inference.read_ahead import first_chunks
+from streamfm.features.inference.sample import Sample
 from streamfm.settings import Settings
 from streamfm.sources.opening import open_source
 

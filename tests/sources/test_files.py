@@ -12,8 +12,8 @@ import zstandard
 
 from streamfm.errors import StreamfmError
 from streamfm.limits import MAX_COLUMNS
-from streamfm.sources.files import FileSource
-from streamfm.sources.options import FileOptions
+from streamfm.sources.files.options import FileOptions
+from streamfm.sources.files.source import FileSource
 from tests.commands import train
 from tests.features.support import file_chunks
 

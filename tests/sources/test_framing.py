@@ -12,10 +12,10 @@ from pyarrow import csv as arrow_csv
 
 from streamfm.errors import Reason
 from streamfm.limits import MAX_RECORD_BYTES
-from streamfm.sources.bookmarks import Bookmark
-from streamfm.sources.framing import frame_json_lines, frame_rows
-from streamfm.sources.options import FileOptions
-from streamfm.sources.text import TextReader
+from streamfm.sources.files.bookmarks import Bookmark
+from streamfm.sources.files.framing import frame_json_lines, frame_rows
+from streamfm.sources.files.options import FileOptions
+from streamfm.sources.files.text import TextReader
 from tests.guard_page import before_guard_page
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=400)

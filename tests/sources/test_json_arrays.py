@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamfm.sources.json_arrays import JsonArray
+from streamfm.sources.files.json_arrays import JsonArray
 from tests.features.support import file_chunks
 from tests.guard_page import before_guard_page
 from tests.sources.test_framing import delivered, in_blocks

@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamfm.errors import StreamfmError
-from streamfm.sources import blocks
-from streamfm.sources.bookmarks import bookmarks_in
-from streamfm.sources.files import FileSource
-from streamfm.sources.options import FileOptions
+from streamfm.sources.files import blocks
+from streamfm.sources.files.bookmarks import bookmarks_in
+from streamfm.sources.files.options import FileOptions
+from streamfm.sources.files.source import FileSource
 from tests.commands import train
 from tests.features.support import file_chunks
 

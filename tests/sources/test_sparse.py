@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamfm.errors import Reason, StreamfmError
-from streamfm.features.implied import with_implied_settings
-from streamfm.learning.learner import Learner
+from streamfm.features.inference.implied import with_implied_settings
+from streamfm.learner import Learner
 from streamfm.pipeline import train
 from streamfm.settings import Settings
-from streamfm.sources.files import FileSource
-from streamfm.sources.options import FileOptions
-from streamfm.sources.sparse import DIALECTS, LABEL, UNNAMED, WEIGHT, SparseLines
+from streamfm.sources.files.options import FileOptions
+from streamfm.sources.files.source import FileSource
+from streamfm.sources.files.sparse import DIALECTS, LABEL, UNNAMED, WEIGHT, SparseLines
 from tests.features.support import featurized, file_chunks, read, schema_of
 from tests.features.twin import key_of
 from tests.guard_page import before_guard_page

@@ -6,14 +6,15 @@ import pytest
 import torch
 
 import streamfm
-from streamfm.autograd import mirror
-from streamfm.autograd.batching import cuts
 from streamfm.models.shape import Shape
 from streamfm.models.weights import VALUE
 from streamfm.simulation import Traffic
 from streamfm.snapshots.store import Store
+from streamfm.torch.batching import cuts
+from streamfm.torch.engine import mirror
 from tests.commands import train
 from tests.events import batch_of, exported, mixed_events, same_bits, stored_model
+from tests.internals import trainer_of
 
 
 @pytest.fixture
@@ -41,11 +42,11 @@ def test_a_batch_of_one_is_the_kernels(model):
     scores = []
     for learner in learners:
         learner.learn(events[:1])
-        learner.state.rates = learner.state.rates._replace(forgetting=np.float32(0.05))
+        trainer_of(learner).rates = trainer_of(learner).rates._replace(forgetting=np.float32(0.05))
         scores.append(learner.learn(events[1:]))
     np.testing.assert_allclose(*scores, atol=1e-4)
     for part in 0, 1:
-        theirs, ours = (exported(learner.state.model, part) for learner in learners)
+        theirs, ours = (exported(trainer_of(learner).model, part) for learner in learners)
         assert ours.keys() == theirs.keys()
         for name in ours:
             np.testing.assert_allclose(ours[name], theirs[name], atol=1e-4, rtol=1e-4, err_msg=name)
@@ -57,9 +58,9 @@ def test_so_it_is_for_events_larger_than_their_fields(model):
     for engine in "kernels", "torch":
         learner = streamfm.Learner(**settings, engine=engine)
         learner.learn(events[:1])
-        batch = batch_of(learner.state.schema, events)
+        batch = batch_of(trainer_of(learner).schema, events)
         batch.value[batch.field % 3 == 0] = 1
-        logits.append(learner.state.model.learn(batch, learner.state.rates))
+        logits.append(trainer_of(learner).model.learn(batch, trainer_of(learner).rates))
     np.testing.assert_allclose(*logits, atol=1e-4)
 
 
@@ -69,12 +70,12 @@ def test_rows_change_hands_within_a_batch_as_in_the_kernels():
     settings = {"label": "y", "fields": ["id", "same"], "model": "fm", "memory": "8KiB"}
     kernels, ours = streamfm.Learner(**settings), streamfm.Learner(**settings, engine="torch")
     kernels.learn(events), ours.learn(events)
-    table = ours.state.model.table
-    assert table.evictions == kernels.state.model.table.evictions > 5000
-    np.testing.assert_array_equal(table.keys, kernels.state.model.table.keys)
-    np.testing.assert_array_equal(table.uses, kernels.state.model.table.uses)
-    np.testing.assert_array_equal(*(np.sign(exported(each.state.model)["w"][1:]) for each in (kernels, ours)))
-    assert not ours.state.model.weights.factors[0, VALUE].any()
+    table = trainer_of(ours).model.table
+    assert table.evictions == trainer_of(kernels).model.table.evictions > 5000
+    np.testing.assert_array_equal(table.keys, trainer_of(kernels).model.table.keys)
+    np.testing.assert_array_equal(table.uses, trainer_of(kernels).model.table.uses)
+    np.testing.assert_array_equal(*(np.sign(exported(trainer_of(each).model)["w"][1:]) for each in (kernels, ours)))
+    assert not trainer_of(ours).model.weights.factors[0, VALUE].any()
 
 
 @pytest.mark.parametrize(("model", "is_heavy"), [("lr", True), ("poly2", False), ("fm", True), ("ffm", False)])
@@ -98,7 +99,7 @@ def test_a_long_list_does_not_pad_a_whole_batch():
     events = [{"y": 0, "a": list(range(3000)) if n == 100 else n} for n in range(300)]
     learner = streamfm.Learner(label="y", fields=["a"])
     learner.learn(events[:1])
-    batch = batch_of(learner.state.schema, events)
+    batch = batch_of(trainer_of(learner).schema, events)
     assert list(cuts(batch, lambda _: 256, Shape("poly2", 1, 0, 10))) == [(0, 100), (100, 101), (101, 300)]
 
 
@@ -137,11 +138,11 @@ def test_a_separate_copy_comes_back_only_when_it_is_read(separate_copy):
     learner = streamfm.Learner(**settings)
     with torch.inference_mode():
         learner.learn(events[:10])
-    bias = learner.state.model.weights.bias
+    bias = trainer_of(learner).model.weights.bias
     before = bias.copy()
     learner.learn(events[10:])
     assert (bias == before).all()
-    assert (learner.state.model.weights.bias != before).all()
+    assert (trainer_of(learner).model.weights.bias != before).all()
 
 
 def test_each_engine_resumes_the_other(model, store):

@@ -14,6 +14,7 @@ from streamfm.simulation import Traffic
 from streamfm.snapshots.store import Mark, Store
 from tests.commands import train
 from tests.events import exported, flipped, log_loss, mixed_events, same_bits, stored_model
+from tests.internals import trainer_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse invariant checks")
 
@@ -60,7 +61,7 @@ def test_a_delta_with_evictions_does_too(model, store, tmp_path):
     learner.close()
     with streamfm.Learner(store=tmp_path / "copy") as resumed:
         np.testing.assert_allclose(resumed.score(events), expected, atol=1e-6)
-        assert exported(resumed.state.model, 1)["w"].min() >= 1
+        assert exported(trainer_of(resumed).model, 1)["w"].min() >= 1
         assert np.isfinite(resumed.learn(events)).all()
 
 

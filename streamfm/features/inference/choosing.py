@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from streamfm.errors import Reason, StreamfmError, suggestion
 from streamfm.features.inference.listed import chosen_kinds, is_within, listed_fields
+from streamfm.features.inference.sample import Sample
 from streamfm.features.inference.scanning import scan
 from streamfm.features.inference.survey import Survey, survey
 from streamfm.features.paths import unindexed
-from streamfm.features.sampling import Sample
 from streamfm.features.schema import Field, Schema
 from streamfm.settings import Settings
 

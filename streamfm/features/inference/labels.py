@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from streamfm.features.inference.listed import is_within
+from streamfm.features.inference.sample import Sample
 from streamfm.features.inference.scanning import scan
-from streamfm.features.sampling import Sample
 from streamfm.settings import Settings
 
 _SPELLINGS = {"1", "0", "-1", "1.0", "0.0", "-1.0", "true", "false", "yes", "no"}

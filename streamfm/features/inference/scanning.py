@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from streamfm.errors import Reason
 from streamfm.features.batch import BATCH_EVENTS, Batch
 from streamfm.features.featurizer import Featurizer
-from streamfm.features.sampling import SAMPLE_RECORDS, Sample
+from streamfm.features.inference.sample import SAMPLE_RECORDS, Sample
 from streamfm.features.schema import Field, Schema
 from streamfm.settings import Settings
 from streamfm.sources.chunk import Chunk

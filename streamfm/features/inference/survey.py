@@ -12,10 +12,10 @@ from streamfm.features.inference.identifiers import evidence_of_id, may_never_re
 from streamfm.features.inference.leaks import is_cleared, leak_in
 from streamfm.features.inference.listed import chosen_kinds, is_within
 from streamfm.features.inference.magnitudes import is_quantity, may_be_quantity
+from streamfm.features.inference.sample import Sample
 from streamfm.features.inference.scanning import Column, Scan, scan
 from streamfm.features.inference.spelling import Spelling, hours_covered, spelling_of
 from streamfm.features.paths import unindexed
-from streamfm.features.sampling import Sample
 from streamfm.features.schema import Field, Kind
 from streamfm.limits import MAX_FIELDS
 from streamfm.settings import Settings

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from streamfm.errors import StreamfmError
 from streamfm.sources.avro.decoder import Decoded, Decoder, packed
-from streamfm.sources.bookmarks import Bookmark
 from streamfm.sources.chunk import Chunk, Position
+from streamfm.sources.files.bookmarks import Bookmark
 from streamfm.sources.tables import rows_to_take
 
 _MOST_BLOCK_BYTES = 64 << 20

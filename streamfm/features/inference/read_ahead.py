@@ -1,0 +1,44 @@
+"""Reads as much of a source as choosing the fields needs."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+
+from streamfm.features.inference.sample import SAMPLE_RECORDS
+from streamfm.sources.chunk import BEHIND, Chunk, SourceStatus
+from streamfm.wording import counted
+
+log = logging.getLogger(__name__)
+
+# Too few to choose fields from while more may come, or to stop a resumed run for.
+FEW_RECORDS = 100
+
+_SAMPLE_BYTES = 32 << 20
+# A live stream is sampled until it pauses with this many records in hand, or for this long after its first.
+_ENOUGH_RECORDS = 1000
+_SAMPLE_SECONDS = 3
+_SECONDS_IF_FEW = 30
+
+
+def first_chunks(
+    chunks: Iterator[Chunk | None], status: SourceStatus, on_read: Callable[[], None], *, inferring: bool
+) -> deque[Chunk]:
+    sample, records, size, first_at = deque[Chunk](), 0, 0, None
+    for chunk in chunks:
+        on_read()
+        if chunk is not None:
+            sample.append(chunk)
+            records, size = records + len(chunk), size + chunk.size
+        if records >= SAMPLE_RECORDS or size >= _SAMPLE_BYTES:
+            break
+        if records and status.bytes_total is None:
+            first_at = first_at or time.monotonic()
+            patience = _SAMPLE_SECONDS if records >= FEW_RECORDS else _SECONDS_IF_FEW
+            is_drained = chunk is None and BEHIND not in status.quiet.values()
+            if (is_drained and records >= _ENOUGH_RECORDS) or time.monotonic() > first_at + patience:
+                if records < _ENOUGH_RECORDS and inferring:
+                    few = counted(records, "record")
+                    log.warning("inferring the fields from only %s; a [fields] table can list them", few)
+                break
+    return sample

@@ -1,0 +1,97 @@
+"""Finds outages: silences of the click feed in which many clicks should have arrived.
+
+How many follows from the impressions around the silence, the recent click rate, and the recent delays from
+impression to click. So a quiet night is no outage, and neither is a live feed with fewer clicks.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamfm.joining.state import Ledger, Timing
+
+Times = NDArray[np.float64]
+
+_MISSING_CLICKS = 50
+# One of several workers sees only its share of them; but fewer than this could be chance.
+_FEWEST_MISSING_CLICKS = 20
+# Looking over this many clicks' worth of impressions notices an outage while 2% of their clicks are missing.
+_CLICKS_IN_VIEW = 2500
+_MOST_IN_VIEW = 1_000_000
+_SHORTEST_SILENCE = 60.0
+_BEATS_PER_WINDOW = 600
+# If the pauses that follow a silence are nearly as long, it is only that clicks have become rare.
+_FOLLOWING_PAUSES = 10
+_PAUSES_PER_SILENCE = 25
+
+
+class Silence(NamedTuple):
+    start: float
+    end: float
+    is_over: bool
+    is_sure: bool
+    """Whether enough clicks have followed to show that it stands out."""
+
+
+class Guard:
+    def __init__(self, ledger: Ledger, timing: Timing, workers: int) -> None:
+        self._missing_clicks = max(_MISSING_CLICKS / workers, _FEWEST_MISSING_CLICKS)
+        self._ledger, self._window = ledger, timing.window
+        self._beat = min(timing.window / _BEATS_PER_WINDOW, 1.0)
+        self._shortest = min(timing.window, _SHORTEST_SILENCE)
+        self._silences = self._find_silences()
+
+    @property
+    def impressions_in_view(self) -> int:
+        return min(int(_CLICKS_IN_VIEW / self._ledger.click_rate), _MOST_IN_VIEW)
+
+    def hear(self, times: Times) -> None:
+        """Of clicks."""
+        if len(times):
+            beats, new = self._ledger.beats, np.floor(times / self._beat) * self._beat
+            settled = beats.searchsorted(new.min())
+            beats = np.concatenate([beats[:settled], np.union1d(beats[settled:], new)])
+            self._ledger.beats = beats[max(beats.searchsorted(self._ledger.horizon - self._window) - 1, 0) :]
+            self._silences = self._find_silences()
+
+    def silences(self, first: float, last: float, watermark: float) -> list[Silence]:
+        """Those that may hide clicks of impressions between these times."""
+        found, beats = [each for each in self._silences if each.end <= watermark], self._ledger.beats
+        heard = beats[: beats.searchsorted(watermark, "right")][-_FOLLOWING_PAUSES:]
+        if len(heard) and watermark - heard[-1] >= self._shortest:
+            usual = np.median(np.diff(heard)) if len(heard) == _FOLLOWING_PAUSES else 0
+            if watermark - heard[-1] >= _PAUSES_PER_SILENCE * usual:
+                found.append(Silence(float(heard[-1]) + self._beat, watermark, is_over=False, is_sure=False))
+        return [each for each in found if each.end > first and each.start < last + self._window]
+
+    def outage_among(self, silences: list[Silence], upcoming: Times) -> Silence | None:
+        """`upcoming` holds the times of the impressions that come next."""
+        earlier = self._ledger.labelled_times(max(self.impressions_in_view - len(upcoming), 0))
+        times = np.sort(np.concatenate([earlier, upcoming]))
+        for silence in silences:
+            # While delays are unknown, only impressions whose whole window is silent count.
+            delays = self._ledger.delays
+            first, last = silence.start - np.nan_to_num(delays), silence.end - np.fmin(delays, self._window)
+            if silence.end == math.inf:  # in a complete input, clicks may well stop together with the impressions
+                first[:] = silence.start + self._shortest
+            due = np.maximum(times.searchsorted(last) - times.searchsorted(first), 0)
+            # A few delays of the sample may fall into any silence by chance.
+            rate = self._ledger.click_rate if silence.is_sure else self._ledger.least_click_rate
+            if np.sort(due)[:-3].sum() / len(due) * rate >= self._missing_clicks:
+                return silence
+        return None
+
+    def _find_silences(self) -> list[Silence]:
+        beats = self._ledger.beats
+        pauses = np.diff(beats)
+        long = np.flatnonzero(pauses >= self._shortest)
+        is_sure = long + _FOLLOWING_PAUSES < len(pauses)
+        firsts = np.minimum(long + 1, len(pauses) - _FOLLOWING_PAUSES)  # where few follow, the latest stand in
+        following = np.append(0, pauses).take(firsts[:, None] + 1 + np.arange(_FOLLOWING_PAUSES), mode="clip")
+        stands_out = pauses[long] >= _PAUSES_PER_SILENCE * np.sort(following)[:, _FOLLOWING_PAUSES // 2]
+        return [
+            Silence(float(beats[at]) + self._beat, float(beats[at + 1]), is_over=True, is_sure=bool(sure))
+            for at, sure in zip(long[stands_out], is_sure[stands_out], strict=True)
+        ]

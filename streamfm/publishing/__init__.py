@@ -1,0 +1,1 @@
+"""What scorers may get, and when."""

@@ -1,0 +1,87 @@
+"""Positions in files. A file is known by the checksum of what was read from it, not by its name."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+from crc32c import crc32c
+
+from streamfm.sources.chunk import Position, Positions
+from streamfm.sources.files.blocks import Blocks
+
+_PREFIX = "file:"
+_HEAD_BYTES = 4096
+
+
+class Bookmark(msgspec.Struct, frozen=True, omit_defaults=True):
+    path: str
+    offset: int = 0
+    """Bytes read, after decompression. A Parquet file counts as read whole."""
+    checksum: int = 0
+    head_checksum: int = 0
+    """Of the first 4 KiB, to rule out other files without reading them through."""
+    lines: int = 0
+    """Line breaks passed, or Parquet rows."""
+    stamp: str = ""
+    """Set at the end of the file. While it still matches, the file need not be opened."""
+    unfinished: bool = False
+    """The file ends in part of a record, which starts at `offset`."""
+
+    def after(self, data: bytes | memoryview, lines: int) -> "Bookmark":
+        head = crc32c(data[: max(_HEAD_BYTES - self.offset, 0)], self.head_checksum)
+        return Bookmark(self.path, self.offset + len(data), crc32c(data, self.checksum), head, self.lines + lines)
+
+    def position(self) -> Position:
+        position: Position = msgspec.to_builtins(self)
+        return position
+
+
+def bookmarks_in(positions: Positions) -> dict[str, Bookmark]:
+    return {
+        origin: msgspec.convert(position, Bookmark)
+        for origin, position in positions.items()
+        if origin.startswith(_PREFIX)
+    }
+
+
+def stamp_of(path: Path) -> str:
+    status = path.stat()
+    return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+
+
+def find_bookmark(path: Path, known: dict[str, Bookmark], read: Callable[[], Blocks]) -> tuple[str, str | None]:
+    """The file's origin, and that of the furthest known bookmark whose bytes it starts with, if any.
+
+    They differ if the file is new under this name. The other bookmark stays, as its own file may come again.
+    """
+    name, stamp = str(path.resolve()), stamp_of(path)
+    namesakes = [origin for origin, bookmark in known.items() if bookmark.path == name]
+    for origin in namesakes:
+        if known[origin].stamp == stamp:
+            return origin, origin
+    best = max(
+        _matching(known, read) if known else [],
+        key=lambda origin: (known[origin].offset, known[origin].lines, origin in namesakes),
+        default=None,
+    )
+    return best if best in namesakes else f"{_PREFIX}{name}#{len(namesakes) + 1}", best
+
+
+def _matching(known: dict[str, Bookmark], read: Callable[[], Blocks]) -> list[str]:
+    pending = sorted(known, key=lambda origin: -known[origin].offset)
+    seen, matches = Bookmark(""), []
+    for block in read():
+        before, seen = seen, seen.after(block, 0)
+        if before.offset < _HEAD_BYTES <= seen.offset:
+            pending = [
+                origin
+                for origin in pending
+                if known[origin].offset < _HEAD_BYTES or known[origin].head_checksum == seen.head_checksum
+            ]
+        while pending and (wanted := known[pending[-1]]).offset <= seen.offset:
+            origin = pending.pop()
+            if crc32c(memoryview(block)[: wanted.offset - before.offset], before.checksum) == wanted.checksum:
+                matches.append(origin)
+        if not pending:
+            break
+    return matches

@@ -1,0 +1,41 @@
+"""Reads a Parquet file from a bookmark on."""
+
+from collections.abc import Callable, Generator
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from streamfm.sources.chunk import Chunk, Position
+from streamfm.sources.files.bookmarks import Bookmark
+from streamfm.sources.tables import rows_to_take
+
+_FIRST_ROWS, _MOST_ROWS = 16, 4000
+
+
+def read_parquet(
+    path: Path, origin: str, start: Bookmark, on_progress: Callable[[int], None]
+) -> Generator[Chunk | None, None, Bookmark]:
+    def position_after(first: int, count: int) -> Position:
+        return msgspec.structs.replace(start, lines=first + count).position()
+
+    passed = 0
+    with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
+        for rows in file.iter_batches(_FIRST_ROWS, use_threads=False):
+            table = pa.Table.from_batches([rows])
+            # The metadata cannot tell how large rows are once decoded, so go by those just read.
+            file.reader.set_batch_size(rows_to_take(table, _MOST_ROWS))
+            table = table[max(start.lines - passed, 0) :]
+            passed += len(rows)
+            on_progress(start.offset * passed // file.metadata.num_rows)
+            first, flaws = passed - len(table), np.zeros(len(table), np.uint8)
+            places = np.arange(first, passed) + 1
+            yield (
+                Chunk(origin, f"{path} row", places, flaws, partial(position_after, first), table=table)
+                if len(table)
+                else None
+            )
+    return msgspec.structs.replace(start, lines=passed)

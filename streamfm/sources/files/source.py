@@ -1,0 +1,141 @@
+"""Files and pipes, one after another."""
+
+import glob
+import logging
+import os
+import sys
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from streamfm.errors import StreamfmError
+from streamfm.sources.chunk import Chunk, Positions, Source
+from streamfm.sources.files.blocks import READ_ERRORS, Blocks, file_blocks, pipe_blocks, recoded
+from streamfm.sources.files.bookmarks import Bookmark, bookmarks_in, find_bookmark, stamp_of
+from streamfm.sources.files.headers import respelled
+from streamfm.sources.files.options import FileOptions
+from streamfm.sources.files.text import TextReader
+from streamfm.wording import counted
+
+log = logging.getLogger(__name__)
+
+STANDARD_INPUT = Path("-")
+
+_BINARY_SUFFIXES = {".parquet": "parquet", ".pq": "parquet", ".avro": "avro"}
+
+
+class FileSource(Source):
+    def __init__(self, patterns: Sequence[str], options: FileOptions) -> None:
+        super().__init__()
+        self._paths = [path for pattern in patterns for path in expand(pattern)]
+        self._options = options
+        self._spellings = dict.fromkeys(options.paths)
+        self._names: tuple[list[str], list[str]] = [], []
+        """The last table's, as they came and as they were passed on."""
+        if not any(map(_is_pipe, self._paths)):
+            self.status.bytes_total = sum(path.stat().st_size for path in self._paths)
+
+    def read(self, positions: Positions) -> Generator[Chunk | None, None, None]:
+        known = bookmarks_in(positions)
+        for path in self._paths:
+            bookmarks = known if self._options.learning else {}
+            try:
+                with closing(self._read_pipe(path) if _is_pipe(path) else self._read_file(path, bookmarks)) as chunks:
+                    yield from map(self._respelled, chunks)
+            except READ_ERRORS as error:
+                raise StreamfmError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+
+    def _respelled(self, chunk: Chunk | None) -> Chunk | None:
+        """A column is spelled as in the settings, or else as in the first file that had it."""
+        if chunk is None or chunk.table is None or chunk.is_sparse:
+            return chunk
+        if (names := chunk.table.column_names) != self._names[0]:
+            self._names = names, respelled(names, self._spellings)
+            self._spellings |= dict.fromkeys(self._names[1])
+        return chunk if names == self._names[1] else replace(chunk, table=chunk.table.rename_columns(self._names[1]))
+
+    def _read_pipe(self, path: Path) -> Generator[Chunk | None, None, None]:
+        if binary := self._binary_format(path):
+            raise StreamfmError(f"{binary.title()} cannot be read from a pipe: name the file")
+        with sys.stdin.buffer if path == STANDARD_INPUT else path.open("rb") as pipe:
+            blocks = recoded(pipe_blocks(pipe.fileno()), self._options.encoding)
+            name = "standard input" if path == STANDARD_INPUT else str(path)
+            yield from TextReader(name, None, blocks, self._options, Bookmark("")).chunks()
+
+    def _read_file(self, path: Path, known: dict[str, Bookmark]) -> Generator[Chunk | None, None, None]:
+        before, stamp = self.status.bytes_read, stamp_of(path)
+        origin, match = find_bookmark(path, known, partial(self._blocks, path))
+        bookmark = Bookmark("") if match is None else known[match]
+        if match != origin:
+            if match is not None and bookmark.unfinished:  # the line is now this file's to count or to finish
+                known[match] = msgspec.structs.replace(bookmark, unfinished=False)
+                yield _moving_to(match, known[match])
+            bookmark = msgspec.structs.replace(bookmark, path=str(path.resolve()), stamp="")
+
+        def on_progress(offset: int) -> None:
+            self.status.bytes_read = before + offset
+
+        if bookmark.stamp == stamp:
+            log.info("%s has been learned already", path)
+        else:
+            if bookmark.lines:
+                log.info("%s: going on after %s learned already", path, counted(bookmark.lines, "line"))
+            if (binary := self._binary_format(path)) == "parquet":
+                from streamfm.sources.files.parquet import read_parquet
+
+                bookmark = yield from read_parquet(path, origin, _of_whole_file(path, bookmark), on_progress)
+            elif binary == "avro":
+                from streamfm.sources.avro.container import read_avro
+
+                bookmark = yield from read_avro(path, origin, _of_whole_file(path, bookmark), on_progress)
+            else:
+                blocks = recoded(file_blocks(path, on_progress), self._options.encoding)
+                reader = TextReader(str(path), origin, blocks, self._options, bookmark)
+                yield from reader.chunks()
+                bookmark = reader.bookmark
+            known[origin] = msgspec.structs.replace(bookmark, stamp=stamp)
+            yield _moving_to(origin, known[origin])
+        on_progress(path.stat().st_size)
+
+    def _blocks(self, path: Path) -> Blocks:
+        return recoded(file_blocks(path), None if self._binary_format(path) else self._options.encoding)
+
+    def _binary_format(self, path: Path) -> str | None:
+        name = self._options.format or _BINARY_SUFFIXES.get(path.suffix.lower())
+        return name if name in _BINARY_SUFFIXES.values() else None
+
+
+def _of_whole_file(path: Path, bookmark: Bookmark) -> Bookmark:
+    """A binary file is known by all of its bytes, and a place in it by a count of records."""
+    if bookmark.offset != path.stat().st_size:
+        bookmark = Bookmark(bookmark.path, lines=bookmark.lines)
+        for block in file_blocks(path):
+            bookmark = bookmark.after(block, 0)
+    return msgspec.structs.replace(bookmark, stamp="")
+
+
+def _moving_to(origin: str, bookmark: Bookmark) -> Chunk:
+    return Chunk(origin, "", np.zeros(0, np.int64), np.zeros(0, np.uint8), lambda _: bookmark.position())
+
+
+def _is_pipe(path: Path) -> bool:
+    return path == STANDARD_INPUT or not path.is_file()
+
+
+def expand(pattern: str) -> list[Path]:
+    path = Path(os.path.expanduser(pattern))  # noqa: PTH111 (Path's own raises for an unknown user)
+    if path == STANDARD_INPUT:
+        return [path]
+    if path.is_dir():
+        raise StreamfmError(f"{pattern} is a folder: name its files, as in '{path / '*.csv'}'")
+    if path.exists():
+        return [path]
+    matches = glob.glob(str(path), recursive=True)  # noqa: PTH207 (Path.glob takes no absolute pattern)
+    if paths := sorted(match for match in map(Path, matches) if not match.is_dir()):
+        return paths
+    raise StreamfmError(f"there is no file {pattern}")

@@ -1,0 +1,80 @@
+"""Vowpal Wabbit, libffm and libsvm text as tables: a label, a weight, and a column of tokens for each namespace."""
+
+import re
+from dataclasses import dataclass
+from typing import ClassVar
+
+import pyarrow as pa
+
+from streamfm.errors import StreamfmError
+from streamfm.limits import MAX_FIELDS
+from streamfm.sources.chunk import Spans
+from streamfm.sources.files.framing import Framed, frame_lines
+from streamfm.sources.files.pieces import Pieces
+from streamfm.sources.files.sparse_lines import (
+    COMMENT,
+    FIRST_NAMESPACE,
+    LIBFFM,
+    LIBSVM,
+    MAX_NAMESPACES,
+    VW,
+    Namespaces,
+    find_pieces,
+)
+
+LABEL, WEIGHT, UNNAMED = "_label", "_weight", "_features"
+DIALECTS = {"vw": VW, "libffm": LIBFFM, "libsvm": LIBSVM}
+
+_LABEL = rb"(?:[-+]?\d[^\s|;]*[ \t]+|[ \t]*)(?:qid:\d+[ \t]+)?"
+_LINES = {
+    # A space before the first bar, or between features, tells it from a table whose separator is the bar.
+    "vw": re.compile(rb"(?:(?:[-+]?\d[^\s|;]*|shared|'\S*)(?: +[^\s|,;]+){0,3} +[^\s|,;]*| *)\|[^\s|,;]* +[^\s|].*"),
+    "libffm": re.compile(_LABEL + rb"(?:\d+:\d+:[-+\d.eE]+(?:\s+|$))+(?:#.*)?"),
+    "libsvm": re.compile(_LABEL + rb"(?:\d+:[-+\d.eE]+(?:\s+|$))+(?:#.*)?"),
+}
+
+
+def dialect_of(lines: list[bytes]) -> str | None:
+    """The format that these first lines are in. A header above them makes them a table."""
+    first = next((line for line in lines if not re.fullmatch(rb"\s*(#.*|[-+]?[\d.]+\s*)?", line)), b"")
+    return next((name for name, line in _LINES.items() if line.fullmatch(first)), None)
+
+
+@dataclass(frozen=True)
+class SparseLines:
+    name: str
+    dialect: int
+    header_bytes: int
+    learning: bool
+    header_lines: int = 0
+    unit: ClassVar[str] = "line"
+
+    def frame(self, block: bytes, final: bool) -> Framed:
+        framed = frame_lines(block, final, MAX_FIELDS)
+        data, starts, stops = framed.spans
+        kept = data[starts] != COMMENT
+        return framed._replace(
+            spans=Spans(data, starts[kept], stops[kept]), lines=framed.lines[kept], flaws=framed.flaws[kept]
+        )
+
+    def table(self, block: bytes, framed: Framed) -> pa.Table | None:
+        """Adds the flaws that it finds to those of `framed`."""
+        rows, spans, known = len(framed.flaws), framed.spans, Namespaces.allocate()
+        pieces = Pieces.allocate(framed.used // 2 + 2 * rows, rows, len(known.names))
+        find_pieces(spans, framed.flaws, self.dialect, self.learning, known, pieces)
+        if framed.flaws.all():
+            return None
+        columns = int(known.used[0])
+        if columns > FIRST_NAMESPACE + MAX_NAMESPACES:
+            raise StreamfmError(f"{self.name} has over {MAX_NAMESPACES:,} namespaces or fields")
+        cells = pieces.columns(spans.data, columns)
+        places = known.names[FIRST_NAMESPACE:columns, :2] - spans.data.ctypes.data
+        names = [block[start:stop].decode() for start, stop in places.tolist()]
+        # No namespace has a bar in its name, so one in front keeps it apart from ours.
+        names = [f"|{name}" if name in (LABEL, WEIGHT, UNNAMED) else name or UNNAMED for name in names]
+        # A name may have been only in a flawed line.
+        used = [at for at, column in enumerate(cells) if at < FIRST_NAMESPACE or column.buffers()[2].size]
+        return pa.Table.from_arrays(cells, [LABEL, WEIGHT, *names]).select(used)
+
+    def is_whole(self, line: bytes) -> bool:
+        return self.table(line, self.frame(line, final=True)) is not None

@@ -1,0 +1,1 @@
+"""`--engine torch`: learns in mini-batches by autograd, in the weights of the kernels."""
