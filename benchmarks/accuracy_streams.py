@@ -18,6 +18,7 @@ from streamfm.simulation.traffic import AD_COLUMNS, CRITEO_COLUMNS, LABEL, Colum
 from streamfm.sources.chunk import Chunk
 from streamfm.sources.objects import chunks_of
 from streamfm.sources.opening import open_source
+from streamfm.sources.stream import chunks_in
 
 REAL_LOGS: dict[str, dict[str, Any]] = {
     "kuairand.csv.gz": {"label": "is_click", "ignore": "time_ms,date", "number": "duration_ms"},
@@ -96,13 +97,13 @@ CROWDED = (
 
 def real_log(path: Path) -> Stream:
     settings = Settings.of(REAL_LOGS[path.name])
-    with closing(open_source([str(path)], settings)) as source:
-        chunks = [chunk for chunk in source.read({}) if chunk]
+    with closing(open_source([str(path)], settings.sources, settings.paths)) as source:
+        chunks = list(chunks_in(source.read({})))
     # Every column is named, so that the figures do not depend on inference.
     assert chunks[0].table is not None
-    names = sorted(set(chunks[0].table.column_names) - {settings.label, *settings.ignore})
-    fields = tuple(Field(name, name, "number" if name in settings.number else "category") for name in names)
-    return Stream(path.name.partition(".")[0], len(fields), _featurized(Schema(fields, settings.label), chunks))
+    names = sorted(set(chunks[0].table.column_names) - {settings.events.label, *settings.events.ignore})
+    fields = tuple(Field(name, name, "number" if name in settings.events.number else "category") for name in names)
+    return Stream(path.name.partition(".")[0], len(fields), _featurized(Schema(fields, settings.events.label), chunks))
 
 
 def _featurized(schema: Schema, chunks: Iterable[Chunk]) -> Batch:

@@ -15,7 +15,7 @@ import numba
 import numpy as np
 
 from benchmarks.datasets import criteo_shaped
-from benchmarks.featurized import learner_and_batches, seconds_to_learn
+from benchmarks.featurized import run_and_batches, seconds_to_learn
 from benchmarks.pinned import last_cores
 from benchmarks.report import describe_machine, print_table
 from streamfm.compiled.simd import LANES, load, prefetch, splat, store
@@ -59,13 +59,13 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 def _row(events: str, name: str) -> dict[str, str]:
-    learner, deliveries = learner_and_batches(events, name)
+    run, deliveries = run_and_batches(events, name)
     deliveries = [(chunk, batch) for chunk, batch in deliveries if len(chunk)]
-    seconds_to_learn(learner, deliveries[:-_TIMED_BATCHES])
-    model, learning, touching = learner.state.model, [], []
+    seconds_to_learn(run, deliveries[:-_TIMED_BATCHES])
+    model, learning, touching = run.started.model, [], []
     timed = [batch for _, batch in deliveries[-_TIMED_BATCHES:]]
     for batch in timed:
-        learning.append(_seconds(partial(model.learn, batch, learner.state.rates)) / len(batch.reason))
+        learning.append(_seconds(partial(model.learn, batch, run.started.rates)) / len(batch.reason))
     for batch in timed:
         touching.append(_seconds(_toucher(model, batch)) / len(batch.reason))
     fields = model.shape.fields

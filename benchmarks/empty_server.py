@@ -33,6 +33,6 @@ async def _bare(_: Scope, receive: Receive, send: Send) -> None:
 
 if __name__ == "__main__":
     apps = {"starlette": Starlette(routes=[Route("/v1/score", _route, methods=["POST"])]), "bare": _bare}
-    listener = listen(Settings(), 0)
+    listener = listen(Settings.of({}).http, 0)
     print_progress(url_of(listener))
     server_for(apps[sys.argv[1]]).run([listener])

@@ -4,29 +4,31 @@ import sys
 import threading
 import time
 
-from streamfm.features.batch import Batch
-from streamfm.learner import Learner
-from streamfm.pipeline import choose_fields, featurized, load_kernels
-from streamfm.sources.chunk import Chunk
-from streamfm.sources.opening import open_source
+from streamfm.features.stream import Featurized, featurized
+from streamfm.pipeline import choose_fields, read
+from streamfm.pipeline.engines import load_kernels
+from streamfm.pipeline.run import Run
+from streamfm.settings import Settings
 
 
-def learner_and_batches(events: str, model: str) -> tuple[Learner, list[tuple[Chunk, Batch]]]:
-    """The learner has default settings, and has learned nothing yet."""
-    learner = Learner(label="click", model=model)
-    choose_fields(open_source([events], learner.settings), learner, threading.Event(), lambda: None)
-    load_kernels()
-    chunks = open_source([events], learner.settings).read({})
-    return learner, [delivery for delivery in featurized(chunks, learner.featurize) if delivery]
+def run_and_batches(events: str, model: str) -> tuple[Run, list[Featurized]]:
+    """The run has default settings, and has learned nothing yet."""
+    run = Run(Settings.of({"sources": [events], "label": "click", "model": model}))
+    source = run.open_sources().events
+    records = choose_fields(run, source, read(run, source, threading.Event()), lambda: None)
+    load_kernels(model)
+    return run, [
+        item for item in featurized(records, run.featurizer, run.batch_limit()) if isinstance(item, Featurized)
+    ]
 
 
-def seconds_to_learn(learner: Learner, batches: list[tuple[Chunk, Batch]]) -> float:
+def seconds_to_learn(run: Run, batches: list[Featurized]) -> float:
     started = time.perf_counter()
-    for chunk, batch in batches:
-        learner.absorb(chunk, batch)
-        learner.keep_watch()
+    for batch in batches:
+        run.learn(batch)
+        run.publish_if_due()
     return time.perf_counter() - started
 
 
 if __name__ == "__main__":
-    print(seconds_to_learn(*learner_and_batches(*sys.argv[1:])))
+    print(seconds_to_learn(*run_and_batches(*sys.argv[1:])))

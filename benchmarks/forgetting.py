@@ -11,14 +11,13 @@ from numpy.typing import NDArray
 
 from benchmarks.report import describe_machine, print_progress, print_table
 from streamfm.features.batch import Batch
-from streamfm.learner import Learner
 from streamfm.models.logistic import probabilities
 from streamfm.models.model import Model
 from streamfm.models.shape import DEFAULT_K, ModelName, Rates, Shape
 from streamfm.pipeline import train
+from streamfm.pipeline.run import Run
 from streamfm.settings import Settings
 from streamfm.simulation import Column, Traffic
-from streamfm.sources.opening import open_source
 
 _MODELS = get_args(ModelName)
 _POOL_EVENTS = 125_000
@@ -99,10 +98,9 @@ def simulated(name: ModelName, stream: Stream, events: int) -> dict[str, str]:
 
 
 def _log_loss(path: Path, chosen: dict[str, Any]) -> float:
-    settings = Settings.of(chosen)
-    learner = Learner(settings)
-    train(open_source([str(path)], settings), learner, threading.Event())
-    return float(learner.summary()["logloss"])
+    run = Run(Settings.of(chosen | {"sources": [str(path)]}))
+    train(run, run.open_sources(), threading.Event())
+    return float(run.summary()["logloss"])
 
 
 def real(path: Path) -> dict[str, str]:

@@ -18,6 +18,7 @@ from benchmarks.report import describe_machine, print_progress, print_table
 from streamfm.settings import Settings
 from streamfm.snapshots.store import Store
 from streamfm.sources.opening import open_source
+from streamfm.sources.stream import chunks_in
 
 _RATE = 20_000
 _TICKS_PER_SECOND = 20
@@ -93,8 +94,9 @@ def _loading(events: Path) -> dict[str, str]:
 
 def _halving(path: Path, settings: dict[str, object]) -> dict[str, str]:
     """All but the first event go into one delta, which scores the last fifth of the log."""
-    chunks = open_source([str(path)], Settings.of(settings), learning=False).read({})
-    table = pa.concat_tables(chunk.table for chunk in chunks if chunk)
+    given = Settings.of(settings)
+    chunks = chunks_in(open_source([str(path)], given.sources, given.paths, learning=False).read({}))
+    table = pa.concat_tables(chunk.table for chunk in chunks)
     cut, row = len(table) * 4 // 5, {"Log": path.name.partition(".")[0]}
     clicks = np.isin(table[settings["label"]][cut:].cast(pa.string()).to_numpy(), ["1", "yes"])
     for model in "poly2", "fm", "ffm":

@@ -1,6 +1,6 @@
 """The command line.
 
-`commands`, `snapshot_commands` and `flags` declare it, and import little so that `--help` is quick. The rest runs it.
+`commands` declares it, with `flags` made from the settings. Each command is run by the module of its name.
 """
 
 import gc

@@ -12,7 +12,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class _OneLine(logging.Handler):
-    """Control characters are escaped, so that text from events cannot forge a line or steer the terminal."""
+    """Logs with control characters escaped, so that text from events cannot forge a line or steer the terminal."""
 
     def emit(self, record: logging.LogRecord) -> None:
         level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""

@@ -9,7 +9,6 @@ import textwrap
 import threading
 import time
 from collections import deque
-from collections.abc import Generator
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -20,17 +19,24 @@ from streamfm.cli.demo_story import SLICES, Story
 from streamfm.cli.serve import DEFAULT_PORT
 from streamfm.dashboard.app import DASHBOARD_PORT, dashboard_app
 from streamfm.features.batch import BATCH_EVENTS
-from streamfm.learner import Learner
 from streamfm.monitoring.progress import describe
-from streamfm.pipeline import load_kernels, train
+from streamfm.pipeline import train
+from streamfm.pipeline.engines import load_kernels
+from streamfm.pipeline.run import Run
 from streamfm.serving.app import scoring_app
 from streamfm.serving.scorer import Scorer
-from streamfm.settings import Settings
+from streamfm.settings import HttpSettings, Settings
 from streamfm.simulation import Sample
 from streamfm.simulation.live import live_stretches
 from streamfm.snapshots.store import Store
-from streamfm.sources.chunk import Chunk, Positions, Source
+from streamfm.sources.chunk import Positions
 from streamfm.sources.objects import chunks_of
+from streamfm.sources.opening import Sources
+from streamfm.sources.stream import (
+    IDLE,
+    Source,
+    Stream,
+)
 from streamfm.web.server import listen, serving_in_background, url_of
 
 log = logging.getLogger(__name__)
@@ -51,7 +57,7 @@ class _Topic(Source):
         super().__init__()
         self.lines = queue.SimpleQueue[bytes | None]()
 
-    def read(self, positions: Positions) -> Generator[Chunk | None, None, None]:
+    def read(self, positions: Positions) -> Stream:
         while True:
             try:
                 lines = self.lines.get(timeout=0.1)
@@ -59,27 +65,27 @@ class _Topic(Source):
                 lines = b""
             if lines is None:
                 return
-            yield from chunks_of(lines, BATCH_EVENTS) if lines else [None]
+            yield from chunks_of(lines, BATCH_EVENTS) if lines else [IDLE]
 
 
-class _World:
+class _Simulation:
     """Shows impressions and draws clicks, on a thread of its own."""
 
-    def __init__(self, story: Story, learner: Learner, stop: threading.Event) -> None:
+    def __init__(self, story: Story, run: Run, stop: threading.Event) -> None:
         self.impressions, self.clicks = _Topic(), _Topic()
         self.latest = deque[Sample](maxlen=_HELD_OUT_STRETCHES)
         """Traffic whose windows are still open, so that the learner has not seen it."""
         self.opened_at: float | None = None
         """When the scorer came up. The story waits for that."""
-        self._story, self._learner = story, learner
-        threading.Thread(target=self._run, args=[stop], name="streamfm-world", daemon=True).start()
+        self._story, self._learner = story, run
+        threading.Thread(target=self._run, args=[stop], name="streamfm-simulation", daemon=True).start()
 
     def _is_followed(self, shown: int) -> bool:
         """The story also waits for a learner that is slow or still compiling, or its acts would run together."""
-        learner = self._learner
+        run = self._learner
         if self._story.feed.is_down:
-            return bool(learner.join_status and learner.join_status.paused)
-        return bool(learner.state and shown - learner.state.learned < _MOST_BEHIND_SECONDS * _EVENTS_PER_SECOND)
+            return bool(run.join_status and run.join_status.paused)
+        return bool(run.trainer and shown - run.trainer.learned < _MOST_BEHIND_SECONDS * _EVENTS_PER_SECOND)
 
     def _run(self, stop: threading.Event) -> None:
         story, shown = self._story, 0
@@ -92,7 +98,7 @@ class _World:
                 break
             if self.opened_at and self._is_followed(shown):
                 story.advance(count / _EVENTS_PER_SECOND)
-            # In an outage the learner waits for the world, so the world must not wait for it.
+            # In an outage the learner waits for the simulation, so the simulation must not wait for it.
             while self.impressions.lines.qsize() > _MOST_WAITING and not story.feed.is_down and not stop.wait(0.1):
                 pass
         self.impressions.lines.put(None)
@@ -103,8 +109,8 @@ def _log_loss(clicks: np.ndarray, predicted: np.ndarray) -> float:
     return float(-np.log(np.where(clicks, predicted, 1 - predicted)).mean())
 
 
-def _report(world: _World, scorer: Scorer) -> None:
-    samples, version = list(world.latest), scorer.current()
+def _report(simulation: _Simulation, scorer: Scorer) -> None:
+    samples, version = list(simulation.latest), scorer.current()
     clicks = np.concatenate([sample.table["click"].to_numpy() for sample in samples])
     served = version.score(b"".join(sample.json_lines() for sample in samples))
     best = np.concatenate([sample.probabilities for sample in samples])
@@ -116,7 +122,7 @@ def _report(world: _World, scorer: Scorer) -> None:
     )
 
 
-def run_demo(given: Settings, seconds: float) -> None:
+def run_demo(given: HttpSettings, seconds: float) -> None:
     with ExitStack() as stack:
         store = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="streamfm-demo-")))
         story = Story(seconds)
@@ -136,16 +142,15 @@ def run_demo(given: Settings, seconds: float) -> None:
                 "chart_every": "500ms",
             }
         )
-        listener = listen(settings, given.port, DEFAULT_PORT)
-        dashboard = listen(settings, given.metrics_port, DASHBOARD_PORT)
-        load_kernels(joining=True, pair_effects=True)
+        listener = listen(settings.http, given.port, DEFAULT_PORT)
+        dashboard = listen(settings.http, given.metrics_port, DASHBOARD_PORT)
+        load_kernels(settings.model.name, joining=True, is_shown=True)
         scorer = stack.enter_context(closing(Scorer(Store(store))))
-        stack.enter_context(serving_in_background(scoring_app(scorer, settings), listener))
-        stop, learner = stack.enter_context(stop_on_signal()), Learner(settings)
-        learner.wants_pair_effects = True
-        stack.enter_context(serving_in_background(dashboard_app(learner), dashboard))
+        stack.enter_context(serving_in_background(scoring_app(scorer, settings.http), listener))
+        stop, run = stack.enter_context(stop_on_signal()), Run(settings, is_shown=True)
+        stack.enter_context(serving_in_background(dashboard_app(run), dashboard))
         print(f"Open the dashboard, and keep it beside this terminal:\n\n  {url_of(dashboard)}\n", flush=True)
-        world = _World(story, learner, stop)
+        simulation = _Simulation(story, run, stop)
         logging.getLogger("streamfm.serving").setLevel(logging.WARNING)
         reported_at = 0.0
 
@@ -155,20 +160,20 @@ def run_demo(given: Settings, seconds: float) -> None:
                 news = textwrap.fill(story.news.popleft(), 80, initial_indent=">> ", subsequent_indent="   ")
                 print(f"\n{news}\n", flush=True)
             if (
-                learner.snapshot
-                and not learner.snapshot.hold
+                run.last_checkpoint
+                and not run.last_checkpoint.hold
                 and (last or time.monotonic() - reported_at > _REPORT_SECONDS)
             ):
                 scorer.refresh()
-                if not world.opened_at:
-                    world.opened_at = time.monotonic()
+                if not simulation.opened_at:
+                    simulation.opened_at = time.monotonic()
                     print("\nThe scorer is up. Try it from another terminal (Ctrl-C stops the demo):\n")
                     print(f"  curl {url_of(listener)}/v1/score -d {shlex.quote(json.dumps(_EXAMPLE))}\n")
                     print("Log loss on traffic that the learner has not seen yet:\n")
                     print(f"{'learned':>12} {'constant':>10} {'streamfm':>10} {'truth':>10} {'gap closed':>12}")
-                _report(world, scorer)
+                _report(simulation, scorer)
                 reported_at = time.monotonic()
 
-        train(world.impressions, learner, stop, report, world.clicks)
+        train(run, Sources(simulation.impressions, simulation.clicks), stop, report)
         report(last=True)
-        log.info("%s", describe(learner.summary()))
+        log.info("%s", describe(run.summary()))

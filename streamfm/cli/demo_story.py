@@ -20,6 +20,8 @@ _WAITING_SECONDS = 10  # about what the join takes to pause and to resume
 
 
 class _Act(NamedTuple):
+    """One phase of the demo."""
+
     start: float
     """As a share of the story."""
     news: str

@@ -1,45 +1,54 @@
-"""The flags that several commands take. A flag has the name of the setting that it overrides."""
+"""Makes a command's flags from the settings, and shows them in groups."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable, Iterable
+from typing import Any
 
-import typer
+import click
 
-if TYPE_CHECKING:
-    from streamfm.settings import Settings
+from streamfm.cli.layers import layered
+from streamfm.settings import SETTINGS, SWITCH
 
-Text = str | None
-Texts = list[str] | None
-Switch = bool | None
+_COMMON = "Common options"
+_NAMES = {"carry_from": "--from", "header": "--header/--no-header"}
 
-
-def option(metavar: str, meaning: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=meaning, show_default=False)
+Handler = Callable[..., None]
 
 
-def switch(name: str, meaning: str) -> Any:
-    return typer.Option(name, help=meaning, show_default=False)
+class Command(click.Command):
+    """Its function gets the resolved settings, and then the parameters that are not settings."""
+
+    def __init__(self, *arguments: Any, common: Iterable[str] = (), others: Iterable[str] = (), **options: Any) -> None:
+        """`common` and `others` name the settings that have flags here. The first are listed first."""
+        super().__init__(*arguments, **options)
+        self._titles = {name: SETTINGS[name].title for name in SETTINGS if name in others and name not in common}
+        config = click.Option(["--config"], metavar="FILE", help="A TOML file of settings.")
+        self.params = [*map(_flag, common), *self.params, config, *map(_flag, self._titles)]
+
+    def invoke(self, context: click.Context) -> None:
+        assert self.callback is not None
+        own = {name: value for name, value in context.params.items() if name not in SETTINGS and name != "config"}
+        self.callback(layered({name: context.params[name] for name in context.params.keys() - own}), **own)
+
+    def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        groups = dict[str, list[tuple[str, str]]]()
+        for parameter in self.get_params(context):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(context)):
+                groups.setdefault(self._titles.get(parameter.name or "", _COMMON), []).append(record)
+        for title, records in groups.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
 
 
-StoreArgument = Annotated[
-    str, typer.Argument(metavar="STORE", help="The folder or s3://bucket/prefix that holds the snapshots.")
-]
-Config = Annotated[Text, option("FILE", "A TOML file of settings.")]
-Format = Annotated[Text, option("NAME", "json, csv, parquet, avro, vw, libffm or libsvm, where it cannot be told.")]
-Separator = Annotated[Text, option("CHAR", "Between CSV cells. Default: as in the first row.")]
-Header = Annotated[Switch, switch("--header/--no-header", "Without a header, CSV columns are named 1, 2, ...")]
-Encoding = Annotated[Text, option("NAME", "The files' text encoding. Default: UTF-8.")]
-Decimal = Annotated[Text, option(".|,", "The decimal mark in CSV cells, where it cannot be told.")]
-Kafka = Annotated[Texts, option("KEY=VALUE", "A Kafka client option. May be repeated.")]
-UntilEnd = Annotated[Switch, switch("--until-end", "Stop at the end offsets seen at the start.")]
-AcceptGap = Annotated[Switch, switch("--accept-gap", "Go on although Kafka no longer has some unread records.")]
-Start = Annotated[Text, option("earliest|latest", "Where to start a topic that has no position yet.")]
-Skip = Annotated[Texts, option("FROM..TO", "Leave out events between these times. May be repeated.")]
-SchemaRegistry = Annotated[Text, option("URL", "Read Kafka values as Avro, with the schemas from here.")]
-Host = Annotated[Text, option("ADDRESS", "Where to listen. Default: 127.0.0.1.")]
-NoToken = Annotated[Switch, switch("--no-token", "Listen beyond this machine although STREAMFM_TOKEN is unset.")]
-
-
-def settings_of(context: typer.Context, *not_settings: str) -> "Settings":
-    from streamfm.cli.layers import layered
-
-    return layered({name: value for name, value in context.params.items() if name not in not_settings})
+def _flag(name: str) -> click.Option:
+    setting, names = SETTINGS[name], [_NAMES.get(name, f"--{name.replace('_', '-')}"), name]
+    default = setting.default_text if setting.default is not False else ""
+    is_repeated = setting.default in ((), {})
+    notes = [
+        setting.meaning,
+        default and f"Default: {default}",
+        is_repeated and setting.flag != "A,B" and "May be repeated",
+    ]
+    text = " ".join(f"{note}." for note in notes if note).replace("`", "")
+    if setting.flag == SWITCH:
+        return click.Option(names, is_flag=True, default=None, help=text)
+    return click.Option(names, metavar=setting.flag, multiple=is_repeated, help=text)

@@ -2,30 +2,36 @@
 
 import math
 import sys
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from typing import Any
 
 import numpy as np
+import tomlkit
 
-from streamfm.cli import toml
 from streamfm.errors import StreamfmError
 from streamfm.features.exploding import Exploder
 from streamfm.features.inference import is_within, listed_fields
 from streamfm.features.inference.choosing import check_fields, check_names, check_readable
 from streamfm.features.inference.implied import with_implied_settings
 from streamfm.features.inference.labels import Candidate, likely_labels
-from streamfm.features.inference.read_ahead import first_chunks
+from streamfm.features.inference.read_ahead import read_ahead
 from streamfm.features.inference.sample import Sample
 from streamfm.features.inference.scanning import Column, Scan, scan
 from streamfm.features.inference.survey import Survey, survey, wanted
 from streamfm.features.schema import Schema
-from streamfm.joining.settings import with_implied_join_settings
-from streamfm.learning.resuming import shape_of
+from streamfm.learning.trainer import shape_of
 from streamfm.models.memory import readable_size
 from streamfm.models.sizing import bytes_needed, rows_needed
+from streamfm.pipeline.resolving import open_sources, with_implied_join
 from streamfm.settings import Settings
-from streamfm.sources.chunk import Chunk
-from streamfm.sources.opening import is_kafka, open_source
+from streamfm.sources.opening import is_kafka
+from streamfm.sources.stream import (
+    Stream,
+    chunks_in,
+    map_chunks,
+)
 from streamfm.wording import counted
 
 # What shapes the events and the model. The rest says where things are kept, and may hold a secret.
@@ -41,35 +47,41 @@ _SLICES, _SLICE_VALUES = 3, 50
 
 
 def run_init(settings: Settings) -> None:
-    settings = with_implied_join_settings(settings)
+    settings = with_implied_join(settings)
     sample, records = _sampled(settings)
     settings = with_implied_settings(settings, sample.chunks)
-    check_readable(settings, sample)
+    check_readable(settings.events, sample)
     if not sample.events:
-        raise StreamfmError(f"there are no events in {', '.join(settings.sources)}")
-    check_names(settings, sample, complete=True)
-    candidates = [] if settings.label or settings.clicks else likely_labels(settings, wanted(settings, sample))
+        raise StreamfmError(f"there are no events in {', '.join(settings.sources.names)}")
+    check_names(settings.events, settings.join, sample, complete=True)
+    candidates = (
+        []
+        if settings.events.label or settings.join.clicks
+        else likely_labels(settings.events, wanted(settings.events, sample))
+    )
     if candidates:
-        settings = settings.model_copy(update={"label": candidates[0].path})
-    label = None if settings.clicks else settings.label
+        settings = settings.replacing(label=candidates[0].path)
+    label = None if settings.join.clicks else settings.events.label
 
-    if settings.fields:
-        listed = listed_fields(settings)
+    if settings.events.fields:
+        listed = listed_fields(settings.events)
         found = Survey(listed, {}, {}, [], {})
     else:
-        found = survey(settings, sample)
-    check_fields(settings, sample, True, found.fields)
+        found = survey(settings.events, settings.join, sample)
+    check_fields(settings.events, sample, True, found.fields)
     left_out = {name: f"a per-event id: {why}" for name, why in found.ids.items()}
     left_out |= {name: f"gives the label away: {how}" for name, how in found.leaks.items()}
     join_id = next(iter(unique)) if len(unique := [*found.ids, *found.unrepeated]) == 1 else None
-    if join_id is not None and label is None and not settings.clicks:
+    if join_id is not None and label is None and not settings.join.clicks:
         left_out.setdefault(join_id, "never repeats, so it is the likely id to join on")
     fields = [field for field in found.fields if field.name not in left_out]
     if not fields:
         raise StreamfmError("no field is left: " + "; ".join(f"{name!r} ({why})" for name, why in left_out.items()))
-    seen = scan(settings, sample, fields, label)
+    seen = scan(settings.events, sample, fields, label)
     if not seen.events:
-        raise StreamfmError("none of the first records " + ("meets --where and " * bool(settings.where)) + "is usable")
+        raise StreamfmError(
+            "none of the first records " + ("meets --where and " * bool(settings.events.where)) + "is usable"
+        )
 
     sections = [
         _opening(settings, seen),
@@ -80,30 +92,26 @@ def run_init(settings: Settings) -> None:
         _fields(seen, found),
     ]
     text = "\n\n".join(filter(None, map("\n".join, sections)))
-    sys.stdout.buffer.write(f"{text}\n".encode())  # TOML is UTF-8, whatever the locale
+    sys.stdout.buffer.write(f"{''.join(map(_printable, text))}\n".encode())  # TOML is UTF-8, whatever the locale
 
 
 def _sampled(settings: Settings) -> tuple[Sample, float | None]:
     """Also about how many records the whole source has, where that can be told."""
-    at_rest = settings.model_copy(update={"until_end": True, "start": "earliest"})
-    if settings.clicks:
-        open_source(settings.clicks, at_rest).close()  # which refuses a URL with a password before it is copied
-    source, explode, has_ended = (
-        open_source(settings.sources, at_rest),
-        Exploder(settings.explode, learning=True),
-        False,
-    )
+    # Opening the clicks too refuses a URL with a password before it is copied.
+    sources, has_ended = open_sources(settings.replacing(until_end=True, start="earliest", store=None)), False
 
-    def events(chunks: Iterator[Chunk | None]) -> Iterator[Chunk | None]:
+    def events(items: Stream) -> Stream:
         nonlocal has_ended
-        for chunk in chunks:
-            yield from explode(chunk) if chunk else [chunk]
+        yield from map_chunks(Exploder(settings.events.explode, learning=True), items)
         has_ended = True
 
-    with closing(source), closing(source.read({})) as reading:
-        chunks = first_chunks(events(reading), source.status, lambda: None, inferring=not settings.fields)
-    status, records = source.status, sum(map(len, chunks))
-    if has_ended and not any(map(is_kafka, settings.sources)):
+    status = sources.events.status
+    with closing(sources), closing(sources.events.read({})) as reading:
+        chunks = list(
+            chunks_in(read_ahead(events(reading), status, lambda: None, inferring=not settings.events.fields))
+        )
+    records = sum(map(len, chunks))
+    if has_ended and not any(map(is_kafka, settings.sources.names)):
         return Sample.of(chunks), records
     is_sized = status.bytes_total and status.bytes_read
     return Sample.of(chunks), records * (status.bytes_total or 0) / status.bytes_read if is_sized else None
@@ -112,46 +120,46 @@ def _sampled(settings: Settings) -> tuple[Sample, float | None]:
 def _opening(settings: Settings, seen: Scan) -> Iterator[str]:
     unused = f" (and {seen.read - seen.events:,} rejected or filtered)" if seen.read > seen.events else ""
     sampled = counted(seen.events, "event")
-    yield from toml.comment(f"From the first {sampled}{unused}. Use it with: streamfm train --config FILE")
-    given = settings.model_dump(mode="json", include=settings.model_fields_set & {*_COPIED})
-    yield from (toml.assignment(name, given[name]) for name in _COPIED if given.get(name) not in (None, [], {}))
-    if others := sorted(settings.model_dump(exclude_defaults=True).keys() - {*_COPIED, *_WRITTEN}):
-        yield from toml.comment(f"Not copied here, so give them again: {', '.join(others)}")
-    if any(map(is_kafka, settings.sources)):
+    yield from _comment(f"From the first {sampled}{unused}. Use it with: streamfm train --config FILE")
+    given = settings.as_json(settings.given & {*_COPIED})
+    yield from (_assignment(name, given[name]) for name in _COPIED if given.get(name) not in (None, [], {}))
+    if others := sorted(settings.changed - {*_COPIED, *_WRITTEN}):
+        yield from _comment(f"Not copied here, so give them again: {', '.join(others)}")
+    if any(map(is_kafka, settings.sources.names)):
         yield '# store = "model"  # a stream needs one'
 
 
 def _label(settings: Settings, candidates: Sequence[Candidate], seen: Scan, join_id: str | None) -> Iterator[str]:
-    if settings.clicks:
+    if settings.join.clicks:
         return
-    if settings.label is None:
-        yield from toml.comment(
+    if settings.events.label is None:
+        yield from _comment(
             "No field has two outcomes such as 1/0, true/false or yes/no, so there is no label. If these are "
             "impressions, take the labels from a join with their clicks, and remove its id from [fields]:"
         )
         join = {"clicks": "kafka://HOST:9092/TOPIC, or a file", "join_on": [join_id or "FIELD"], "window": "10m"}
-        if settings.time is None and not any(map(is_kafka, settings.sources)):
+        if settings.events.time is None and not any(map(is_kafka, settings.sources.names)):
             times = (name for name, column in seen.columns.items() if column.field.kind == "time")
             join["time"] = next(times, "FIELD")
-        yield from (f"# {toml.assignment(*entry)}" for entry in join.items())
+        yield from (f"# {_assignment(*entry)}" for entry in join.items())
         return
     if candidates:
-        others = ", ".join(f"{toml.value(path)} ({_percent(rate)})" for path, rate in candidates[1:6])
-        yield from toml.comment(
+        others = ", ".join(f"{_value(path)} ({_percent(rate)})" for path, rate in candidates[1:6])
+        yield from _comment(
             f"The likeliest label. {f'Others with two outcomes: {others}. ' if others else ''}If it is wrong, run "
             "init again with --label. Impressions that have no label need a join: see --clicks in `streamfm train -h`."
         )
-    yield f"{toml.assignment('label', settings.label)}  # {_percent(seen.clicked.mean())} positive"
+    yield f"{_assignment('label', settings.events.label)}  # {_percent(seen.clicked.mean())} positive"
 
 
 def _left_out(settings: Settings, left_out: dict[str, str], kept: Sequence[str]) -> Iterator[str]:
     if left_out:
-        yield from toml.comment("Left out. To learn from one, move it from `ignore` to [fields].")
-        yield from (f"#   {toml.value(name)}: {why}" for name, why in left_out.items())
+        yield from _comment("Left out. To learn from one, move it from `ignore` to [fields].")
+        yield from (f"#   {_value(name)}: {why}" for name, why in left_out.items())
     # To ignore `a` would be to ignore `a.b` too.
     found = [name for name in left_out if not any(is_within(field, (name,)) for field in kept)]
-    if ignored := [*settings.ignore, *found]:
-        yield toml.assignment("ignore", ignored)
+    if ignored := [*settings.events.ignore, *found]:
+        yield _assignment("ignore", ignored)
 
 
 def _slices(settings: Settings, seen: Scan) -> Iterator[str]:
@@ -164,14 +172,14 @@ def _slices(settings: Settings, seen: Scan) -> Iterator[str]:
 
     evenest_first = sorted(filter(is_suited, seen.columns.values()), key=lambda column: int(column.counts.max()))
     suggested = [column.field.name for column in evenest_first[:_SLICES]]
-    if names := settings.slices or suggested:
-        yield from toml.comment("The dashboard shows quality for each frequent value of these. They change no weight.")
-        yield toml.assignment("slices", names)
+    if names := settings.monitoring.slices or suggested:
+        yield from _comment("The dashboard shows quality for each frequent value of these. They change no weight.")
+        yield _assignment("slices", names)
 
 
 def _memory(settings: Settings, seen: Scan, records: float | None) -> Iterator[str]:
     columns = seen.columns.values()
-    shape = shape_of(settings, Schema(tuple(column.field for column in columns)))
+    shape = shape_of(settings.model, Schema(tuple(column.field for column in columns)))
 
     def need(events: float) -> tuple[int, str]:
         rows = rows_needed(columns, events / seen.events)[1]
@@ -179,7 +187,7 @@ def _memory(settings: Settings, seen: Scan, records: float | None) -> Iterator[s
         return size, f"{counted(rows if events == seen.events else _rounded(rows), 'row')}, {readable_size(size)}"
 
     size, described = need(seen.events)
-    yield f"# Memory for {settings.model.upper()}, which has a row for each distinct value:"
+    yield f"# Memory for {settings.model.name.upper()}, which has a row for each distinct value:"
     total = None if records is None else seen.events * records / seen.read
     if total is not None and total < seen.events + 1:
         yield f"#   all, {counted(seen.events, 'event')}: {described}"
@@ -188,17 +196,18 @@ def _memory(settings: Settings, seen: Scan, records: float | None) -> Iterator[s
         for events in [total] if total else _HORIZONS:
             size, described = need(events)
             yield f"#   {'all, about ' if total else ''}{_rounded(events):,} events: about {described}"
-        yield from toml.comment(
+        yield from _comment(
             "That extrapolates how fast new values still appear. It is too high if they run out, and too low if "
             "new ids keep replacing old ones. A full table drops its least used rows."
         )
-    if "memory" in settings.model_fields_set:
-        yield f"{toml.assignment('memory', int(settings.memory))}  # {readable_size(settings.memory)}"
-    elif 2 * size <= settings.memory:
-        yield f"# {toml.assignment('memory', readable_size(settings.memory))}  # the default, which is enough"
+    budget = settings.model.memory
+    if "memory" in settings.given:
+        yield f"{_assignment('memory', int(budget))}  # {readable_size(budget)}"
+    elif 2 * size <= budget:
+        yield f"# {_assignment('memory', readable_size(budget))}  # the default, which is enough"
     else:
         roomy = readable_size(1 << math.ceil(math.log2(1.25 * size)))
-        yield f"# {toml.assignment('memory', roomy)}  # for every row; the default is {readable_size(settings.memory)}"
+        yield f"# {_assignment('memory', roomy)}  # for every row; the default is {readable_size(budget)}"
 
 
 def _fields(seen: Scan, found: Survey) -> Iterator[str]:
@@ -211,7 +220,7 @@ def _fields(seen: Scan, found: Survey) -> Iterator[str]:
         notes += [found.reasons[name]] if name in found.reasons else []
         notes += ["never repeats here: remove it if it is a per-event id"] * (name in found.unrepeated)
         setting = field.kind if field.path == name else {"path": field.path, "kind": field.kind}
-        lines[toml.assignment(name, setting)] = "; ".join(notes)
+        lines[_assignment(name, setting)] = "; ".join(notes)
     yield "# A category has a row for each value, a number one for each bin, and a time one for each hour of the week."
     yield "[fields]"
     width = min(max(map(len, lines)), 48)
@@ -224,3 +233,24 @@ def _percent(share: float) -> str:
 
 def _rounded(count: float) -> int:
     return round(float(f"{count:.2g}"))
+
+
+def _value(given: Any) -> str:
+    if isinstance(given, dict):
+        return "{ " + ", ".join(_assignment(*entry) for entry in given.items()) + " }"
+    return str(tomlkit.item(given).as_string())
+
+
+def _assignment(key: str, given: Any) -> str:
+    return f"{tomlkit.key(key).as_string()} = {_value(given)}"
+
+
+def _comment(text: str) -> list[str]:
+    return [f"# {line}" for line in textwrap.wrap(text, 110, break_long_words=False, break_on_hyphens=False)]
+
+
+def _printable(character: str) -> str:
+    """A name must not steer the terminal. A surrogate stands for a byte that was not UTF-8, which TOML cannot hold."""
+    if character.isprintable() or character == "\n":
+        return character
+    return "\ufffd" if "\ud800" <= character <= "\udfff" else f"\\U{ord(character):08x}"

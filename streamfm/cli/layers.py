@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from streamfm.errors import StreamfmError
-from streamfm.settings import Settings
+from streamfm.settings import SETTINGS, Settings
 
 log = logging.getLogger(__name__)
 
@@ -19,8 +19,7 @@ def layered(flags: dict[str, Any]) -> Settings:
     """`flags` holds a command's parameters. Those that were not given are None, or empty."""
     flags = {name: value for name, value in flags.items() if value not in (None, [], ())}
     config = flags.pop("config", None)
-    for name in {"ignore", "category", "number", "value", "join_on", "click_on", "slices"} & flags.keys():
-        flags[name] = ",".join(flags[name])
+    flags = {name: ",".join(value) if SETTINGS[name].flag == "A,B" else value for name, value in flags.items()}
     if "kafka" in flags:
         if not all("=" in option for option in flags["kafka"]):
             raise StreamfmError("--kafka takes KEY=VALUE")
@@ -50,13 +49,13 @@ def _from_variables() -> dict[str, Any]:
         if not variable.upper().startswith(_PREFIX) or not value or value.startswith("tcp://"):
             continue
         path = variable[len(_PREFIX) :].lower().split("__")
-        if path[0] in Settings.model_fields:
+        if path[0] in SETTINGS:
             table = given
             for key in path[:-1]:
                 table = table.setdefault(key, {})
                 if not isinstance(table, dict):
                     raise StreamfmError(f"{variable} is part of a setting that another variable gives whole")
             table[path[-1]] = value
-        elif nearest := difflib.get_close_matches(path[0], Settings.model_fields, 1, cutoff=0.8):
+        elif nearest := difflib.get_close_matches(path[0], SETTINGS, 1, cutoff=0.8):
             log.warning("%s is not a setting; did you mean %s%s?", variable, _PREFIX, nearest[0].upper())
     return given

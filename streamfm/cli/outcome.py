@@ -21,15 +21,15 @@ def tell_outcome(summary: dict[str, Any], settings: Settings, from_pipe: bool) -
     if summary["left_out"]:
         log.info("left out: %s", _listed(summary["left_out_by_reason"]))
     if summary["events"] and summary["events"] == summary["left_out_by_reason"].get("filtered"):
-        raise StreamfmError("no record meets --where" if settings.where else "no record has a list to explode")
+        raise StreamfmError("no record meets --where" if settings.events.where else "no record has a list to explode")
     if summary["join"]:
         _describe_join(summary["join"], is_lost=from_pipe)
-    if settings.store is None:
+    if settings.store.target is None:
         log.info("this only evaluated the model and kept nothing; --store DIR keeps it")
     elif summary["held"]:
         log.warning("scorers do not get snapshot %s: %s", summary["snapshot"], summary["held"])
     elif summary["snapshot"]:
-        log.info("snapshot %s is in %s", summary["snapshot"], settings.store)
+        log.info("snapshot %s is in %s", summary["snapshot"], settings.store.target)
     if "models" in summary:
         _print_comparison(summary["models"])
 

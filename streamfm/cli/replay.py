@@ -16,6 +16,11 @@ from streamfm.simulation.live import live_stretches
 from streamfm.sources.chunk import Chunk
 from streamfm.sources.kafka import send, send_to_each
 from streamfm.sources.opening import is_kafka, open_source
+from streamfm.sources.stream import (
+    Idle,
+    PositionUpdate,
+    map_chunks,
+)
 from streamfm.sources.tables import with_wide_floats
 from streamfm.wording import counted
 
@@ -31,35 +36,38 @@ def run_replay(
 ) -> None:
     if is_kafka(file):
         raise StreamfmError("replay takes the file first and the topic second")
-    if settings.clicks:
+    if settings.join.clicks:
         _replay_with_clicks(settings, file, topic, partitions, rate, events)
         return
-    records: Iterator[bytes | None]
+    records: Iterator[bytes | PositionUpdate | Idle]
     if file == _SIMULATED:
-        records = _simulated(settings.seed)
+        records = _simulated(settings.model.seed)
     else:
-        chunks = open_source([file], settings, learning=False).read({})
-        records = (record for chunk in chunks for record in _as_json(chunk))
+        records = map_chunks(_as_json, open_source([file], settings.sources, settings.paths, learning=False).read({}))
     with stop_on_signal() as stop:
         paced = islice(_paced(records, rate, stop), events)
-        sent = send(topic, settings.kafka, paced, partitions=partitions)
+        sent = send(topic, settings.sources.kafka, paced, partitions=partitions)
     log.info("sent %s", counted(sent, "event"))
 
 
 def _replay_with_clicks(
     settings: Settings, file: str, topic: str, partitions: int | None, rate: float | None, events: int | None
 ) -> None:
-    if file != _SIMULATED or len(settings.clicks) > 1 or topic in settings.clicks:
+    if file != _SIMULATED or len(settings.join.clicks) > 1 or topic in settings.join.clicks:
         raise StreamfmError("--clicks names a second topic for simulated traffic; send files one at a time")
     with stop_on_signal() as stop:
-        stretches = live_stretches(Traffic(seed=settings.seed, drift=0.05), rate or _LIVE_RATE, _LONGEST_DELAY, stop)
+        stretches = live_stretches(
+            Traffic(seed=settings.model.seed, drift=0.05), rate or _LIVE_RATE, _LONGEST_DELAY, stop
+        )
         records = (
             (side, record)
             for stretch in stretches
             for side, lines in enumerate([stretch.impressions, stretch.clicks])
             for record in lines.splitlines()
         )
-        sent = send_to_each([topic, *settings.clicks], settings.kafka, islice(records, events), partitions=partitions)
+        sent = send_to_each(
+            [topic, *settings.join.clicks], settings.sources.kafka, islice(records, events), partitions=partitions
+        )
     log.info("sent %s impressions and clicks", f"{sent:,}")
 
 
@@ -69,11 +77,8 @@ def _simulated(seed: int) -> Iterator[bytes]:
         yield from traffic.take(10_000).json_lines().splitlines()
 
 
-def _as_json(chunk: Chunk | None) -> Iterator[bytes | None]:
-    """JSON lines go as they are, and a row goes as an object. None stands for a pause in the input."""
-    if not chunk:
-        yield None
-        return
+def _as_json(chunk: Chunk) -> Iterator[bytes]:
+    """JSON lines go as they are, and a row goes as an object."""
     rows = None if chunk.table is None else with_wide_floats(chunk.table).to_pylist(maps_as_pydicts="lossy")
     encode = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
     for index, flaw in enumerate(chunk.flaws.tolist()):
@@ -87,14 +92,16 @@ def _as_json(chunk: Chunk | None) -> Iterator[bytes | None]:
             yield chunk.raw.record(index)
 
 
-def _paced(records: Iterator[bytes | None], rate: float | None, stop: threading.Event) -> Iterator[bytes]:
+def _paced(
+    records: Iterator[bytes | PositionUpdate | Idle], rate: float | None, stop: threading.Event
+) -> Iterator[bytes]:
     due = time.monotonic()
     for record in records:
-        if rate and record is not None:
+        if rate and isinstance(record, bytes):
             due = max(due + 1 / rate, time.monotonic() - 1)
             if (early := due - time.monotonic()) > 0:
                 stop.wait(early)
         if stop.is_set():
             return
-        if record is not None:
+        if isinstance(record, bytes):
             yield record

@@ -11,16 +11,20 @@ import numpy as np
 
 from streamfm.cli.console import stop_on_signal
 from streamfm.errors import StreamfmError
-from streamfm.features.batch import BATCH_EVENTS, Batch
+from streamfm.features.batch import BATCH_EVENTS
 from streamfm.features.exploding import Exploder
 from streamfm.features.schema import Schema
+from streamfm.features.stream import Featurized
 from streamfm.models.logistic import probabilities
 from streamfm.monitoring.rejects import RejectLog
-from streamfm.pipeline import in_background
 from streamfm.serving.scorer import load
 from streamfm.settings import Settings
+from streamfm.sources.background import in_background
 from streamfm.sources.chunk import Chunk
 from streamfm.sources.opening import open_source
+from streamfm.sources.stream import (
+    map_chunks,
+)
 from streamfm.wording import counted
 
 log = logging.getLogger(__name__)
@@ -38,26 +42,27 @@ def _aligned(chunk: Chunk, schema: Schema) -> Chunk:
 
 
 def run_scoring(settings: Settings) -> None:
-    assert settings.store is not None
-    source = open_source(settings.sources, settings, learning=False)
-    version, rejects, rejected = load(settings.store).current(), RejectLog(), 0
+    assert settings.store.location is not None
+    source = open_source(settings.sources.names, settings.sources, settings.paths, learning=False)
+    version, rejects, rejected = load(settings.store.location).current(), RejectLog(), 0
     explode = Exploder(version.manifest.schema.explode, learning=False)
 
-    def batches() -> Iterator[tuple[Chunk, Batch] | None]:
-        for chunk in source.read({}):
-            yield None
-            for events in explode(_aligned(chunk, version.manifest.schema)) if chunk else ():
-                for part in events.split(BATCH_EVENTS):
-                    yield part, version.featurizer()(part)
+    def batches(chunk: Chunk) -> Iterator[Featurized]:
+        for events in explode(_aligned(chunk, version.manifest.schema)):
+            yield from (Featurized(part, version.featurizer()(part)) for part in events.split(BATCH_EVENTS))
 
-    with closing(source), stop_on_signal() as stop, closing(in_background(batches())) as deliveries:
-        for delivery in deliveries:
+    with (
+        closing(source),
+        stop_on_signal() as stop,
+        closing(in_background(map_chunks(batches, source.read({})))) as items,
+    ):
+        for item in items:
             if stop.is_set():
                 raise StreamfmError("stopped before the end of the input")
-            if delivery:
-                rejects.note(*delivery)
-                rejected += int(np.count_nonzero(delivery[1].reason))
-                lines = msgspec.json.Encoder().encode_lines(probabilities(version.model.score(delivery[1])).tolist())
+            if isinstance(item, Featurized):
+                rejects.note(*item)
+                rejected += int(np.count_nonzero(item.batch.reason))
+                lines = msgspec.json.Encoder().encode_lines(probabilities(version.model.score(item.batch)).tolist())
                 sys.stdout.buffer.write(lines.replace(b"null", b""))
                 sys.stdout.buffer.flush()
     if rejected:

@@ -77,7 +77,7 @@ def run_accept(location: str, given: str | None) -> None:
 
 
 def run_rewind(settings: Settings, given: str | None, forget_skips: bool) -> None:
-    store = _open(settings.store)
+    store = _open(settings.store.location)
     store.lock()
     try:
         manifest = rewind(store, given, forget_skips, settings)

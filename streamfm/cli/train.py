@@ -4,8 +4,10 @@ import io
 import json
 import logging
 import os
+import threading
 import time
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import PurePath
 
 import numpy as np
@@ -16,107 +18,86 @@ from streamfm.cli.console import stop_on_signal
 from streamfm.cli.outcome import tell_outcome
 from streamfm.errors import StreamfmError
 from streamfm.extras import require_torch
-from streamfm.joining.pending import with_leftovers
-from streamfm.joining.settings import check_join_settings, with_implied_join_settings
-from streamfm.learner import Learner
-from streamfm.learning.comparison import Comparison
 from streamfm.monitoring.progress import Progress
-from streamfm.pipeline import load_kernels, train
+from streamfm.pipeline import train
+from streamfm.pipeline.comparison import Comparison
+from streamfm.pipeline.engines import load_kernels
+from streamfm.pipeline.resolving import open_sources, with_implied_join
+from streamfm.pipeline.run import Run
 from streamfm.settings import Settings
-from streamfm.snapshots.manifest import Manifest
-from streamfm.sources.chunk import Chunk, Source
+from streamfm.sources.chunk import Chunk
 from streamfm.sources.objects import chunk_in_memory
-from streamfm.sources.opening import is_kafka, open_source
+from streamfm.sources.opening import is_kafka
 
 log = logging.getLogger(__name__)
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet"}
 
 
-def run_training(settings: Settings, as_json: bool) -> None:
-    from_kafka = any(map(is_kafka, settings.sources))
-    if from_kafka and settings.store is None and not (settings.no_store or settings.compare):
+def run_training(given: Settings, as_json: bool) -> None:
+    given, report = with_implied_join(given), given.monitoring.report
+    from_kafka = any(map(is_kafka, given.sources.names))
+    if from_kafka and given.store.location is None and not (given.store.no_store or given.model.compare):
         raise StreamfmError("a stream needs --store DIR to keep what it learns, or --no-store to only evaluate")
-    if settings.report:
+    if report:
         from streamfm.dashboard.report import check_report_path, write_report
 
-        check_report_path(settings.report)
-    settings = with_implied_join_settings(settings)
-    source, clicks = _open_sources(settings)
+        check_report_path(report)
+    has_dashboard = given.http.metrics_port is not None or (from_kafka and not given.sources.until_end)
 
-    with ExitStack() as stack:
-        stop = stack.enter_context(stop_on_signal())
-        if is_worker := int(os.environ.get("WORLD_SIZE", 1)) > 1:
-            require_torch("learning with several workers")
-            from streamfm.cli.workers import as_worker, own_sources
-
-            learner: Learner = stack.enter_context(as_worker(settings, stop))
-        else:
-            learner = stack.enter_context(Comparison(settings) if settings.compare else Learner(settings))
-        if learner.is_leader:
-            check_join_settings(learner.settings)
-            stack.enter_context(dashboard_server(learner, by_default=from_kafka and not settings.until_end))
-        if clicks and learner.is_leader:
-            learner.settings = _with_leftovers(learner.settings, learner.snapshot)
-            source, clicks = _open_sources(learner.settings)
-        if is_worker:
-            source, clicks = own_sources(learner, _open_sources, stop)
-        learner.wants_pair_effects |= bool(settings.report)
-        load_kernels(joining=bool(clicks), pair_effects=learner.wants_pair_effects, example=_table_event(settings))
-        progress = stack.enter_context(closing(Progress(source.status, learner.summary)))
+    with stop_on_signal() as stop, ExitStack() as stack:
+        is_shown = has_dashboard or bool(report)
+        run = _open_run(stack, given, is_shown, stop)
+        if has_dashboard and run.is_leader:
+            stack.enter_context(_dashboard_server(run))
+        sources = run.open_sources()
+        load_kernels(run.settings.model.name, bool(sources.clicks), is_shown, _table_event(given.sources.names))
+        progress = stack.enter_context(closing(Progress(sources.events.status, run.summary)))
         startup, started = time.time() - psutil.Process().create_time(), time.monotonic()
-        train(source, learner, stop, progress.update, clicks)
-        saving = learner.checkpoints.seconds_spent if learner.checkpoints else 0
-        learning = time.monotonic() - started - saving
+        train(run, sources, stop, progress.update)
+        learning = time.monotonic() - started - run.saving_seconds
 
-    if not learner.is_leader:
+    if not run.is_leader:
         return
-    seconds = {"startup": startup, "learning": learning, "saving": saving}
-    summary = learner.summary() | {"stopped": stop.is_set(), "seconds": seconds}
-    if not summary["events"] and not (from_kafka or stop.is_set() or learner.state):
-        raise StreamfmError(f"there are no events in {', '.join(settings.sources)}")
-    tell_outcome(summary, learner.settings, from_pipe=source.status.bytes_total is None and not from_kafka)
-    if settings.report:
-        write_report(learner, settings.report)
+    seconds = {"startup": startup, "learning": learning, "saving": run.saving_seconds}
+    summary = run.summary() | {"stopped": stop.is_set(), "seconds": seconds}
+    if not summary["events"] and not (from_kafka or stop.is_set() or run.trainer):
+        raise StreamfmError(f"there are no events in {', '.join(given.sources.names)}")
+    tell_outcome(summary, run.settings, from_pipe=sources.events.status.bytes_total is None and not from_kafka)
+    if report:
+        write_report(run, report)
     if as_json:
         print(json.dumps(summary))
 
 
-def _table_event(settings: Settings) -> Chunk | None:
+def _open_run(stack: ExitStack, given: Settings, is_shown: bool, stop: threading.Event) -> Run:
+    sources = open_sources(given)  # a mistyped name is reported before the store is touched
+    if int(os.environ.get("WORLD_SIZE", 1)) <= 1:
+        return stack.enter_context(closing((Comparison if given.model.compare else Run)(given, is_shown)))
+    require_torch("learning with several workers")
+    from streamfm.distributed.group import Group
+    from streamfm.distributed.sources import check_shareable
+    from streamfm.distributed.worker import Worker
+
+    check_shareable(sources)
+    group = stack.enter_context(closing(Group()))
+    if not group.is_leader:
+        logging.getLogger("streamfm").setLevel(logging.WARNING)
+    return stack.enter_context(closing(Worker(given, is_shown and group.is_leader, group, stop)))
+
+
+def _table_event(names: Sequence[str]) -> Chunk | None:
     """An event to load the kernels with, if every source looks like a table and so JSON needs no reader."""
-    if any(_TABLE_SUFFIXES.isdisjoint(PurePath(name).suffixes) for name in settings.sources):
+    if any(_TABLE_SUFFIXES.isdisjoint(PurePath(name).suffixes) for name in names):
         return None
     table = read_csv(io.BytesIO(b"label,x\n1,a\n"))  # making it from lists would import pandas
     return chunk_in_memory(np.zeros(1, np.uint8), table=table)
 
 
-def _open_sources(settings: Settings) -> tuple[Source, Source | None]:
-    group = None if settings.no_store else settings.store_tag
-    source = open_source(settings.sources, settings, group=group)
-    if not settings.clicks:
-        return source, None
-    # A topic that holds both sides has one committed offset, which is the impressions'.
-    is_shared = not set(settings.clicks).isdisjoint(settings.sources)
-    return source, open_source(settings.clicks, settings, group=None if is_shared else group)
-
-
-def _with_leftovers(settings: Settings, snapshot: Manifest | None) -> Settings:
-    saved = snapshot.saved if snapshot and snapshot.saved.join else None
-    sides = {"sources": saved.positions, "clicks": saved.join.positions} if saved and saved.join else {}
-    update = {
-        side: with_leftovers(getattr(settings, side), saved.settings[side] if saved else (), sides.get(side, {}))
-        for side in ("sources", "clicks")
-    }
-    return settings.model_copy(update=update)
-
-
-def dashboard_server(learner: Learner, by_default: bool) -> AbstractContextManager[None]:
-    settings = learner.settings
-    if settings.metrics_port is None and not by_default:
-        return nullcontext()
+def _dashboard_server(run: Run) -> AbstractContextManager[None]:
     from streamfm.dashboard.app import DASHBOARD_PORT, dashboard_app
     from streamfm.web.server import listen, serving_in_background, url_of
 
-    listener, learner.wants_pair_effects = listen(settings, settings.metrics_port, DASHBOARD_PORT), True
+    listener = listen(run.settings.http, run.settings.http.metrics_port, DASHBOARD_PORT)
     log.info("the dashboard is at %s, with metrics under /metrics", url_of(listener))
-    return serving_in_background(dashboard_app(learner), listener)
+    return serving_in_background(dashboard_app(run), listener)

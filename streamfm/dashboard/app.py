@@ -12,7 +12,7 @@ from starlette.types import ASGIApp
 from streamfm.dashboard.metrics import LearnerMetrics
 from streamfm.dashboard.page import live_page
 from streamfm.dashboard.view import Viewer, as_json
-from streamfm.learner import Learner
+from streamfm.pipeline.run import Run
 from streamfm.web.service import service
 
 DASHBOARD_PORT = 8401
@@ -20,9 +20,9 @@ DASHBOARD_PORT = 8401
 _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff", "referrer-policy": "no-referrer"}
 
 
-def dashboard_app(learner: Learner) -> ASGIApp:
-    registry, viewer, viewing = CollectorRegistry(), Viewer(learner), threading.Lock()
-    registry.register(LearnerMetrics(learner))
+def dashboard_app(run: Run) -> ASGIApp:
+    registry, viewer, viewing = CollectorRegistry(), Viewer(run), threading.Lock()
+    registry.register(LearnerMetrics(run))
     html, policy = live_page()
 
     async def page(_: Request) -> Response:
@@ -36,9 +36,9 @@ def dashboard_app(learner: Learner) -> ASGIApp:
             return Response(as_json(viewer.view(float(last))), headers=_HEADERS, media_type="application/json")
 
     def why_unready() -> str | None:
-        is_connected = learner.sources and all(source.connected for source in learner.sources)
+        is_connected = run.monitor.sources and all(source.connected for source in run.monitor.sources)
         return None if is_connected else "the source does not answer"
 
     # A browser sends no token when it navigates, so the page, which holds no data, is open.
     routes = [Route("/", page), Route("/view.json", view)]
-    return service(routes, registry, why_unready, learner.settings, open_paths=["/"])
+    return service(routes, registry, why_unready, run.settings.http, open_paths=["/"])

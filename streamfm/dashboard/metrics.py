@@ -11,12 +11,12 @@ from prometheus_client.registry import Collector
 from streamfm.dashboard.status import findings
 from streamfm.errors import Reason
 from streamfm.joining.status import JoinStatus
-from streamfm.learner import Learner
-from streamfm.learning.trainer import State
+from streamfm.learning.trainer import Trainer
 from streamfm.monitoring.history import field_shares, ratio
-from streamfm.monitoring.monitor import Monitor
 from streamfm.monitoring.recent import Recent
-from streamfm.publishing.publisher import Checkpoints
+from streamfm.monitoring.recorder import Recorder
+from streamfm.pipeline.run import Run
+from streamfm.publishing.publisher import Publisher
 from streamfm.snapshots.retention import size_of
 
 Rows = Iterable[tuple[Sequence[str], Any]]
@@ -53,48 +53,52 @@ def _counter(name: str, meaning: str, sample: Any) -> Metric:
 
 
 class LearnerMetrics(Collector):
-    def __init__(self, learner: Learner) -> None:
-        self._learner = learner
+    """Collects them from a run."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
 
     def collect(self) -> Iterator[Metric]:
-        learner = self._learner
-        summary, state, monitor = learner.summary(), learner.state, learner.monitor
-        recent = monitor.recent() if monitor else None
-        yield from _stream(learner, summary)
-        yield from _model(state, summary)
-        if learner.join_status:
-            yield from _join(learner.join_status, summary["join"])
-        if learner.checkpoints:
-            yield from _snapshots(learner.checkpoints)
-        if state and monitor and recent:
-            yield from _recent(state, monitor, recent)
-        levels = Counter(finding.level for finding in findings(learner, recent))
+        run = self._run
+        summary, trainer, recorder = run.summary(), run.trainer, run.monitor.recorder
+        recent = recorder.recent() if recorder else None
+        yield from _stream(run, summary)
+        yield from _model(trainer, run.publisher, summary)
+        if run.join_status:
+            yield from _join(run.join_status, summary["join"])
+        if run.publisher:
+            yield from _snapshots(run.publisher)
+        if trainer and recorder and recent:
+            yield from _recent(trainer, recorder, recent)
+        levels = Counter(finding.level for finding in findings(run, recent))
         rows = [([level], levels[level]) for level in ("warning", "critical")]
         yield _family(GaugeMetricFamily, "findings", "What the dashboard lists at its top", ["level"], rows)
 
 
-def _stream(learner: Learner, summary: dict[str, Any]) -> Iterator[Metric]:
+def _stream(run: Run, summary: dict[str, Any]) -> Iterator[Metric]:
     yield _counter("learned_events", "Events learned", summary["learned"])
     for outcome, meaning in ("rejected", "Records that are unusable"), ("left_out", "Records that are not wanted"):
         reasons = [reason.label for reason in Reason if reason and reason.is_fault == (outcome == "rejected")]
         rows = [([reason], summary[f"{outcome}_by_reason"].get(reason, 0)) for reason in reasons]
         yield _family(CounterMetricFamily, f"{outcome}_records", meaning, ["reason"], rows)
     yield _counter("non_finite_values", "NaN or infinite values, taken as missing", summary["non_finite_values"])
-    yield _gauge("source_connected", "Whether the sources answer", all(each.connected for each in learner.sources))
-    lags = {(topic, str(index)): lag for each in learner.sources[::-1] for (topic, index), lag in each.lag.items()}
+    yield _gauge("source_connected", "Whether the sources answer", all(each.connected for each in run.monitor.sources))
+    lags = {(topic, str(index)): lag for each in run.monitor.sources[::-1] for (topic, index), lag in each.lag.items()}
     yield _family(GaugeMetricFamily, "source_lag_offsets", "Offsets not yet read", ["topic", "partition"], lags.items())
 
 
-def _model(state: State | None, summary: dict[str, Any]) -> Iterator[Metric]:
+def _model(trainer: Trainer | None, publisher: Publisher | None, summary: dict[str, Any]) -> Iterator[Metric]:
     for name, meaning in _LIFETIME.items():
         yield _gauge(name, f"{meaning}, over the model's life", summary[name])
     yield _gauge("table_rows", "Rows in use", summary["rows"])
-    yield _gauge("table_capacity_rows", "Rows that fit", state and state.model.table.capacity)
+    yield _gauge("table_capacity_rows", "Rows that fit", trainer and trainer.model.table.capacity)
     yield _counter("table_evictions", "Rows evicted to make room", summary["evictions"])
     is_holding = bool(summary["held"] and summary["learned"])
     yield _gauge("gate_holding", "Whether snapshots are held back", is_holding)
     yield _counter(
-        "gate_held_snapshots", "Snapshots that this process held back", state.gate.held_snapshots if state else 0
+        "gate_held_snapshots",
+        "Snapshots that this process held back",
+        publisher.gate.held_snapshots if publisher else 0,
     )
 
 
@@ -109,8 +113,8 @@ def _join(status: JoinStatus, join: dict[str, Any]) -> Iterator[Metric]:
     yield _gauge("join_retention_left_seconds", "Until waiting impressions may be deleted", status.retention_left)
 
 
-def _snapshots(checkpoints: Checkpoints) -> Iterator[Metric]:
-    latest, newest = checkpoints.latest, checkpoints.newest
+def _snapshots(publisher: Publisher) -> Iterator[Metric]:
+    latest, newest = publisher.latest, publisher.newest
     yield _gauge("checkpoint_timestamp_seconds", "When the last checkpoint was written", latest and latest.created)
     yield _gauge("checkpoint_size_bytes", "The size of the last checkpoint", latest and size_of([latest]))
     yield _gauge(
@@ -118,13 +122,13 @@ def _snapshots(checkpoints: Checkpoints) -> Iterator[Metric]:
     )
     yield _gauge("snapshot_size_bytes", "The size of the last checkpoint or delta", newest and size_of([newest]))
     yield _counter(
-        "checkpoint_write_seconds", "For how long writing has kept learning waiting", checkpoints.seconds_spent
+        "checkpoint_write_seconds", "For how long writing has kept learning waiting", publisher.seconds_spent
     )
-    yield _gauge("checkpoint_last_write_seconds", "How long the last checkpoint took", checkpoints.last_seconds)
-    yield _counter("checkpoint_failures", "Writes that failed", checkpoints.failures)
+    yield _gauge("checkpoint_last_write_seconds", "How long the last checkpoint took", publisher.last_seconds)
+    yield _counter("checkpoint_failures", "Writes that failed", publisher.failures)
 
 
-def _recent(state: State, monitor: Monitor, recent: Recent) -> Iterator[Metric]:
+def _recent(trainer: Trainer, recorder: Recorder, recent: Recent) -> Iterator[Metric]:
     figures = recent.figures()
     for figure, (name, meaning) in _RECENT.items():
         yield _gauge(name, f"{meaning}, of late", figures[figure])
@@ -139,9 +143,9 @@ def _recent(state: State, monitor: Monitor, recent: Recent) -> Iterator[Metric]:
         GaugeMetricFamily, "slice_clicks", "The clicks that a slice's figures rest on", ["field", "value"], clicks
     )
 
-    shares, names = field_shares(recent.sums), [[field.name] for field in state.schema.fields]
+    shares, names = field_shares(recent.sums), [[field.name] for field in trainer.schema.fields]
     for name, meaning in ("missing", "events that lack the field"), ("unseen", "its values that were new to the model"):
         fields = zip(names, shares[name], strict=True)
         yield _family(GaugeMetricFamily, f"field_{name}_ratio", f"The share of {meaning}, of late", ["field"], fields)
-    paths = [([path], 1) for path in monitor.unused_paths]
+    paths = [([path], 1) for path in recorder.unused_paths]
     yield _family(GaugeMetricFamily, "unused_path", "A path that is in events and in no field", ["path"], paths)

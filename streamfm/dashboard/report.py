@@ -8,7 +8,7 @@ from pathlib import Path
 from streamfm.dashboard.page import report_page
 from streamfm.dashboard.view import Viewer, as_json
 from streamfm.errors import StreamfmError
-from streamfm.learner import Learner
+from streamfm.pipeline.run import Run
 
 
 def check_report_path(path: Path) -> None:
@@ -22,8 +22,8 @@ def check_report_path(path: Path) -> None:
             target.unlink()
 
 
-def write_report(learner: Learner, path: Path) -> None:
-    page = report_page(as_json(Viewer(learner).view()))
+def write_report(run: Run, path: Path) -> None:
+    page = report_page(as_json(Viewer(run).view()))
     with _writing(path) as target:
         target.write_bytes(page.html.encode())
 

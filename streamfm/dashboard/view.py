@@ -8,10 +8,10 @@ import numpy as np
 
 from streamfm.dashboard.status import findings, verdicts
 from streamfm.errors import StreamfmError
-from streamfm.learner import Learner
 from streamfm.monitoring.history import Points, field_shares, figures, merged, ratio
-from streamfm.monitoring.monitor import Monitor
 from streamfm.monitoring.recent import Recent
+from streamfm.monitoring.recorder import Recorder
+from streamfm.pipeline.run import Run
 from streamfm.snapshots.listing import describe_snapshots
 
 _CHARTED_FIELDS = 5
@@ -23,60 +23,60 @@ _LISTING_SECONDS = 3
 
 
 class Viewer:
-    """Any one thread may use it while the learner runs."""
+    """Gathers the view of a run. Any one thread may use it while the run goes on."""
 
-    def __init__(self, learner: Learner) -> None:
-        self._learner, self._snapshots, self._listed_at = learner, list[dict[str, Any]](), -np.inf
+    def __init__(self, run: Run) -> None:
+        self._run, self._snapshots, self._listed_at = run, list[dict[str, Any]](), -np.inf
 
     def view(self, last_seconds: float = 0) -> dict[str, Any]:
         """With all of the history, unless `last_seconds` says how much."""
-        learner, state, monitor = self._learner, self._learner.state, self._learner.monitor
-        recent = monitor.recent() if monitor else None
-        found = findings(learner, recent)
+        run, trainer, recorder = self._run, self._run.trainer, self._run.monitor.recorder
+        recent = recorder.recent() if recorder else None
+        found = findings(run, recent)
         view = {
             "now": time.time(),
-            "live": not learner.is_closed,
-            "chart_every": learner.settings.chart_every,
-            "monitored": learner.settings.monitor,
-            "model": learner.settings.model.upper(),
-            "store": learner.checkpoints and str(learner.checkpoints.store),
-            "status": verdicts(learner, recent, found),
+            "live": not run.is_closed,
+            "chart_every": run.settings.monitoring.chart_every,
+            "monitored": run.settings.monitoring.monitor,
+            "model": (trainer.model.shape.model if trainer else run.settings.model.name).upper(),
+            "store": run.publisher and str(run.publisher.store),
+            "status": verdicts(run, recent, found),
             "findings": [finding._asdict() for finding in found],
-            "summary": learner.summary(),
+            "summary": run.summary(),
             "partitions": [
                 {"name": f"{topic}[{partition}]", "lag": lag}
-                for source in learner.sources
+                for source in run.monitor.sources
                 for (topic, partition), lag in source.lag.items()
             ],
             "snapshots": self._listed_snapshots(),
-            "rejects": [reject._asdict() for reject in reversed(learner.rejects.latest)],
+            "rejects": [reject._asdict() for reject in reversed(run.monitor.rejects.latest)],
             "learned": None,
         }
-        if state and monitor and recent:
-            names, pairs = [field.name for field in state.schema.fields], learner.pair_effects
+        if trainer and recorder and recent:
+            names, pairs = [field.name for field in trainer.schema.fields], run.monitor.pair_effects
             deviations, shares = pairs.deviations() if pairs else None, field_shares(recent.sums)
             view["learned"] = {
                 "recent": recent.figures() | {name: float(recent.sums[name]) for name in ("events", "seconds")},
-                "history": _history(monitor, names, last_seconds),
+                "history": _history(recorder, names, last_seconds),
                 "reliability": recent.reliability(),
                 "slices": _slices(recent),
                 "fields": [
                     {"name": field.name, "kind": field.kind} | {name: float(shares[name][place]) for name in shares}
-                    for place, field in enumerate(state.schema.fields)
+                    for place, field in enumerate(trainer.schema.fields)
                 ],
                 "pairs": None if deviations is None else deviations.round(5).tolist(),
-                "unused_paths": list(monitor.unused_paths),
-                "capacity": state.model.table.capacity,
+                "unused_paths": list(recorder.unused_paths),
+                "capacity": trainer.model.table.capacity,
             }
         return view
 
     def _listed_snapshots(self) -> list[dict[str, Any]]:
         """The newest first."""
-        checkpoints = self._learner.checkpoints
-        if checkpoints and (time.monotonic() - self._listed_at > _LISTING_SECONDS or self._learner.is_closed):
+        publisher = self._run.publisher
+        if publisher and (time.monotonic() - self._listed_at > _LISTING_SECONDS or self._run.is_closed):
             self._listed_at = time.monotonic()
             try:
-                rows = describe_snapshots(checkpoints.store, _LISTED_SNAPSHOTS)
+                rows = describe_snapshots(publisher.store, _LISTED_SNAPSHOTS)
             except StreamfmError:
                 return self._snapshots
             # Retention may delete one while it is being listed, and it then looks damaged.
@@ -120,15 +120,15 @@ def _without_slivers(points: Points) -> Points:
     return merged(points, np.flatnonzero(~is_sliver)) if is_sliver.any() else points
 
 
-def _history(monitor: Monitor, names: list[str], last_seconds: float) -> dict[str, Any]:
-    points = monitor.history
+def _history(recorder: Recorder, names: list[str], last_seconds: float) -> dict[str, Any]:
+    points = recorder.history
     span = float(np.ptp(points["end"])) if len(points) else 0
-    if last_seconds and not monitor.is_finite:
+    if last_seconds and not recorder.is_finite:
         points = points[points["end"] > time.time() - last_seconds]
-    points = _without_slivers(_coarser(points, monitor.is_finite))
+    points = _without_slivers(_coarser(points, recorder.is_finite))
     events = np.cumsum(points["events"])
     series: dict[str, Any] = {
-        "by": "events" if monitor.is_finite else "time",
+        "by": "events" if recorder.is_finite else "time",
         "span": span,
         "time": points["end"].round(2).tolist(),
         "seconds": points["seconds"].round(3).tolist(),

@@ -2,5 +2,5 @@
 
 torchrun starts and restarts them, and `group` is their line to each other. A `worker` learns alone for a round, and
 then all merge: `rows` chooses which rows, `combining` joins the changes, and `reports` brings the counts and
-positions to the leader, which alone writes to the store.
+positions to the leader, which alone writes to the store. `sources` deals out the partitions or files.
 """

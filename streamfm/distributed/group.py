@@ -20,7 +20,7 @@ Message = TypeVar("Message")
 LEADER = 0
 
 # The others wait while the leader loads or writes a checkpoint.
-_PATIENCE = timedelta(minutes=30)
+_TIMEOUT = timedelta(minutes=30)
 _FIRST_BYTES, _LENGTH_BYTES = 1 << 15, 8
 
 
@@ -37,14 +37,16 @@ def _padded(data: NDArray[np.uint8], length: int) -> NDArray[np.uint8]:
 
 
 class Group:
+    """All the workers, as one of them sees them."""
+
     def __init__(self) -> None:
         torch.set_num_threads(1)
         with _together():
-            store, rank, size = next(rendezvous("env://", timeout=_PATIENCE))
+            store, rank, size = next(rendezvous("env://", timeout=_TIMEOUT))
             # torchrun's own store outlives a restart, and still holds the addresses of the workers before it.
             if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
                 store = dist.PrefixStore(os.environ["TORCHELASTIC_RESTART_COUNT"], store)  # type: ignore[attr-defined]
-            dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=_PATIENCE)
+            dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=_TIMEOUT)
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
         self.bytes_sent = 0
         """By this worker, as a ring of them would send it."""

@@ -5,8 +5,9 @@ from collections import Counter
 import msgspec
 import numpy as np
 
+from streamfm.joining.state import JoinState
 from streamfm.joining.status import JoinStatus
-from streamfm.learning.trainer import State
+from streamfm.learning.trainer import Trainer
 from streamfm.models.model import Tensors
 from streamfm.sources.chunk import Position
 from streamfm.times import TimeRange
@@ -15,7 +16,7 @@ _CLICK_COUNTS = ("matched_clicks", "early_clicks", "double_clicks", "late_clicks
 
 
 class Report(msgspec.Struct):
-    """Counts are since the last one."""
+    """One worker's round. Counts are since the last report."""
 
     learned: int
     rejected: dict[str, int]
@@ -32,53 +33,51 @@ class Report(msgspec.Struct):
 
 
 class Reporter:
-    def __init__(self, state: State, join: JoinStatus | None) -> None:
-        self._state, self._join = state, join
+    """Tells what one worker has done since the last `mark`."""
+
+    def __init__(self, trainer: Trainer, join: JoinState | None, status: JoinStatus | None) -> None:
+        self._trainer, self._join, self._status = trainer, join, status or JoinStatus()
         self.mark()
 
     def mark(self) -> None:
-        state = self._state
-        self._learned, self._rejected, self._non_finite = state.learned, state.rejected, state.non_finite
-        self._positions, self._clicks = state.positions, self._click_counts()
+        trainer = self._trainer
+        self._learned, self._rejected, self._non_finite = trainer.learned, trainer.rejected, trainer.non_finite
+        self._positions, self._clicks = trainer.positions, self._click_counts()
 
     @property
     def learned(self) -> int:
-        return self._state.learned - self._learned
+        return self._trainer.learned - self._learned
 
     def report(self) -> Report:
-        state, join = self._state, self._join or JoinStatus()
+        trainer = self._trainer
         return Report(
             self.learned,
-            dict(state.rejected - self._rejected),
-            state.non_finite - self._non_finite,
+            dict(trainer.rejected - self._rejected),
+            trainer.non_finite - self._non_finite,
             dict(self._click_counts() - self._clicks),
-            {origin: now for origin, now in state.positions.items() if now != self._positions.get(origin)},
-            state.skipped_times,
-            join.pending,
-            join.paused,
+            {origin: now for origin, now in trainer.positions.items() if now != self._positions.get(origin)},
+            trainer.skipped.ranges,
+            self._status.pending,
+            self._status.paused,
         )
 
-    def take_in(self, reports: list[Report]) -> None:
+    def add(self, reports: list[Report]) -> None:
         """The other workers'."""
-        state = self._state
         for report in reports:
-            state.learned, state.non_finite = state.learned + report.learned, state.non_finite + report.non_finite
-            state.rejected, state.positions = (
-                state.rejected + Counter(report.rejected),
-                state.positions | report.positions,
-            )
-            if state.ledger:
-                state.ledger.count_from_elsewhere(report.clicks)
-        if self._join:
-            self._join.pending_elsewhere = sum(report.pending for report in reports)
-            self._join.paused_elsewhere = next((report.paused for report in reports if report.paused), None)
+            self._trainer.count(report.learned, report.rejected, report.non_finite)
+            self._trainer.seek(report.positions)
+            if self._join:
+                self._join.count_from_elsewhere(report.clicks)
+        self._status.pending_elsewhere = sum(report.pending for report in reports)
+        self._status.paused_elsewhere = next((report.paused for report in reports if report.paused), None)
 
     def _click_counts(self) -> Counter[str]:
-        ledger = self._state.ledger
-        return Counter({name: ledger.count(name) for name in _CLICK_COUNTS} if ledger else {})
+        return Counter({name: self._join.count(name) for name in _CLICK_COUNTS} if self._join else {})
 
 
 class Array(msgspec.Struct, array_like=True):
+    """A tensor in a message."""
+
     kind: str
     shape: tuple[int, ...]
     data: bytes

@@ -42,7 +42,7 @@ class Exploder:
 
     def __call__(self, chunk: Chunk) -> Iterator[Chunk]:
         """The events in order. Those of one record share its place, and are never in two chunks."""
-        if self._path is None or not len(chunk):
+        if self._path is None:
             yield chunk
             return
         lists = self._lists(chunk, self._path)

@@ -5,7 +5,7 @@ from typing import Literal
 import mmh3
 import msgspec
 
-from streamfm.settings import Settings
+from streamfm.settings import EventSettings, JoinSettings
 
 Kind = Literal["category", "number", "value", "time", "tokens"]
 
@@ -40,15 +40,14 @@ class Schema(msgspec.Struct, frozen=True):
     """The path of a list. Each of its elements makes an event."""
 
     @classmethod
-    def of(cls, fields: tuple[Field, ...], settings: Settings) -> "Schema":
-        label, join_on = (None, settings.join_on) if settings.clicks else (settings.label, ())
-        where = tuple(settings.where.items())
-        return cls(fields, label, settings.weight, settings.time, join_on, where, settings.explode)
+    def of(cls, fields: tuple[Field, ...], events: EventSettings, join: JoinSettings) -> "Schema":
+        label, join_on = (None, join.join_on) if join.clicks else (events.label, ())
+        return cls(fields, label, events.weight, events.time, join_on, tuple(events.where.items()), events.explode)
 
-    @classmethod
-    def of_clicks(cls, settings: Settings) -> "Schema":
-        time, where = settings.click_time or settings.time, tuple(settings.click_where.items())
-        return cls((), time=time, join_on=settings.click_on or settings.join_on, where=where)
+    def of_clicks(self, join: JoinSettings) -> "Schema":
+        """The schema of the clicks that belong to these impressions."""
+        time, where = join.click_time or self.time, tuple(join.click_where.items())
+        return Schema((), time=time, join_on=join.click_on or self.join_on, where=where)
 
     def for_scoring(self) -> "Schema":
         return Schema(self.fields, explode=self.explode)

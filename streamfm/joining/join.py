@@ -4,98 +4,116 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
+from contextlib import closing
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from streamfm.errors import Reason
 from streamfm.features.batch import Batch
-from streamfm.features.skipping import skip_times
-from streamfm.joining.buffers import Lane
-from streamfm.joining.clock import Leeway, keep_time
-from streamfm.joining.feed import Deliveries, Feed
-from streamfm.joining.host import Host
-from streamfm.joining.outages import CLICKS_AHEAD, Outages, Sides
-from streamfm.joining.settings import check_retention
-from streamfm.joining.startup_check import JoinTrial
-from streamfm.joining.state import Ledger, Timing
+from streamfm.features.skipping import SkippedTimes, skip_times
+from streamfm.features.stream import BatchItem, BatchLimit, Featurized
+from streamfm.joining.buffers import PartitionBuffer, idle_timeout_of
+from streamfm.joining.clock import Tolerance, advance_clock
+from streamfm.joining.feed import Feed
+from streamfm.joining.notices import ClicksRead, JoinItem
+from streamfm.joining.outages import CLICKS_AHEAD, Action, Outages
+from streamfm.joining.startup_check import JoinStartupCheck, check_retention
+from streamfm.joining.state import JoinState, Timing
 from streamfm.joining.status import JoinStatus
 from streamfm.joining.watermarks import click_watermark, impression_watermark
-from streamfm.settings import Settings
-from streamfm.sources.chunk import BEHIND, Chunk, Source
+from streamfm.settings import JoinSettings
+from streamfm.sources.opening import Sources
+from streamfm.sources.stream import (
+    BEHIND,
+    IDLE,
+    PositionUpdate,
+)
 from streamfm.times import duration, is_among
 
 log = logging.getLogger(__name__)
 
-# A partition with nothing new for the grace period, within these bounds, is idle and holds nothing back.
-_LEAST_PATIENCE, _MOST_PATIENCE = 1.0, 30.0
+
+class Pacing(NamedTuple):
+    """What the run asks of the join's output."""
+
+    limit: BatchLimit
+    tick_seconds: float
+    """The longest time between two items."""
+    workers: int
 
 
 class Join:
-    def __init__(self, settings: Settings, ledger: Ledger, status: JoinStatus, host: Host, is_on_trial: bool) -> None:
-        assert settings.window is not None
-        self.trial = JoinTrial(ledger, is_on_trial, host.workers)
-        self._settings, self._ledger, self._status, self._host = settings, ledger, status, host
-        self._timing = Timing(settings.window, settings.grace)
-        self._patience = min(max(settings.grace, _LEAST_PATIENCE), _MOST_PATIENCE)
-        if settings.complete:  # the input has an end, so there is no need to guess
-            self._patience = math.inf
-        self._warned_of_retention = False
+    """One run of the join. It changes only its own state: whatever else should happen, it yields."""
+
+    def __init__(
+        self,
+        settings: JoinSettings,
+        state: JoinState,
+        status: JoinStatus,
+        skipped: SkippedTimes,
+        check: JoinStartupCheck,
+        pacing: Pacing,
+    ) -> None:
+        self._settings, self._state, self._status, self._skipped = settings, state, status, skipped
+        self._check, self._pacing, self._timing = check, pacing, Timing.of(settings)
+        self._labelled, self._warned_of_retention = 0, False
 
     def run(
-        self, impressions: tuple[Source, Deliveries], clicks: tuple[Source, Deliveries], stop: threading.Event
-    ) -> Generator[tuple[Chunk, Batch] | None, None, None]:
-        """Labelled impressions, each of which must be learned before the next step; and None between them."""
-        arrival, ledger = threading.Event(), self._ledger
-        self.trial.are_impressions_files = impressions[0].status.bytes_total is not None
-        self.trial.are_clicks_files = clicks[0].status.bytes_total is not None
-        self._impressions = Feed(*impressions, partial(self._new_lane, ledger.impression_clocks), arrival)
-        self._clicks = Feed(*clicks, partial(self._new_lane, ledger.click_clocks), arrival)
-        sides = Sides(self._impressions, self._clicks, partial(self._take_next_clicks, only_slowest=False))
-        self._outages = Outages(self._settings, ledger, self._status, self._host, sides, self._patience)
-        try:
+        self, sources: Sources, impressions: Iterable[BatchItem], clicks: Iterable[BatchItem], stop: threading.Event
+    ) -> Generator[JoinItem, None, None]:
+        """Each item must be acted on before the next is asked for. Between items a checkpoint may be written."""
+        assert sources.clicks is not None
+        arrival, state = threading.Event(), self._state
+        self._impressions = Feed(
+            sources.events, impressions, partial(self._new_buffer, state.impression_clocks), arrival
+        )
+        self._clicks = Feed(sources.clicks, clicks, partial(self._new_buffer, state.click_clocks), arrival)
+        feeds = self._impressions, self._clicks
+        self._outages = Outages(self._settings, state, self._status, self._skipped, feeds, self._pacing.workers)
+        with closing(self._clicks), closing(self._impressions):
             while True:
                 arrival.clear()
                 self._collect()
                 if stop.is_set():  # not before collecting: a source that is stopped looks finished
-                    self.trial.check(is_final=True)
-                    return
-                yield from self._take_empty_chunks()
-                step = self._step()
-                self.trial.check()
-                yield step if isinstance(step, tuple) else None
-                if not step and self._is_at_end():
                     break
-                if not step:
-                    arrival.wait(self._host.tick_seconds)
-            yield from self._finish(arrival, stop)
-        finally:
-            self._impressions.close()
-            self._clicks.close()
+                state.seek(self._clicks.take_positions())
+                if positions := self._impressions.take_positions():
+                    yield PositionUpdate(positions)
+                item = self._step()
+                self._check.check()
+                yield IDLE if isinstance(item, Action) else item
+                if item is Action.WAIT and self._is_at_end(sources.until_end):
+                    yield from self._finish(arrival, stop)
+                    break
+                if item is Action.WAIT:
+                    arrival.wait(self._pacing.tick_seconds)
+            self._check.check(is_final=True)
 
-    def _new_lane(self, clocks: dict[str, float], name: str) -> Lane:
-        leeway = Leeway(self._timing.grace / 4, self._timing.wait)
-        return Lane(name, clocks.get(name, -math.inf), leeway, self._patience)
+    def _new_buffer(self, clocks: dict[str, float], name: str) -> PartitionBuffer:
+        tolerance = Tolerance(self._timing.grace / 4, self._timing.wait)
+        return PartitionBuffer(name, clocks.get(name, -math.inf), tolerance, idle_timeout_of(self._settings))
 
     def _collect(self) -> None:
-        status, lanes = self._status, list[Lane]()
+        status, buffers = self._status, list[PartitionBuffer]()
         for feed in self._impressions, self._clicks:
             feed.collect()
-            lanes += feed.lanes.values()
+            buffers += feed.buffers.values()
             check_retention(feed.source, self._settings)
         shown = self._impressions
-        status.is_idle = shown.has_news and all(lane.is_idle for lane in shown.lanes.values())
-        status.idle_partitions = sum(lane.is_idle and not lane.is_finished for lane in lanes)
-        status.lagging_partitions = sum(lane.quiet == BEHIND and not lane.pieces for lane in lanes)
+        status.is_idle = shown.knows_partitions and all(buffer.is_idle for buffer in shown.buffers.values())
+        status.idle_partitions = sum(buffer.is_idle and not buffer.is_finished for buffer in buffers)
+        status.lagging_partitions = sum(buffer.idle_seconds == BEHIND and not buffer.entries for buffer in buffers)
         status.click_watermark = click_watermark(self._clicks, self._impressions, self._settings.complete)
-        if self._ledger.has_clicks and not self._outages.is_paused:
+        if self._state.has_clicks and not self._outages.is_paused:
             status.paused = None
         self._watch_retention()
 
     def _watch_retention(self) -> None:
         retention = self._impressions.source.status.retention
-        written = min((lane.written_at for lane in self._impressions.lanes.values()), default=math.inf)
+        written = min((buffer.written_at for buffer in self._impressions.buffers.values()), default=math.inf)
         self._status.retention_left = left = written + retention - time.time()
         is_urgent = bool(self._status.paused) and left < (retention - self._timing.wait) / 2
         if is_urgent and not self._warned_of_retention:
@@ -104,117 +122,117 @@ class Join:
             )
         self._warned_of_retention = is_urgent
 
-    def _take_empty_chunks(self) -> Generator[tuple[Chunk, Batch], None, None]:
-        for lane in self._clicks.lanes.values():
-            while lane.pieces and not len(lane.pieces[0].chunk):
-                self._take_clicks(lane)
-        for lane in self._impressions.lanes.values():
-            while lane.pieces and not len(lane.pieces[0].chunk):
-                yield lane.take(0)[:2]
-
-    def _step(self) -> tuple[Chunk, Batch] | bool:
-        """Labelled impressions; or else whether anything was done."""
-        lanes, timing, watermark = self._impressions.lanes.values(), self._timing, self._status.click_watermark
-        # 1. The oldest impressions go first, so a lane that lags is waited for.
-        lane = min((lane for lane in lanes if not lane.is_caught_up), key=lambda lane: lane.next_clock, default=None)
-        if lane is None or not lane.takeable:
-            return False
-        times = lane.times[: lane.takeable]
-        is_waiting = (lane.reasons[: len(times)] == 0) & ~is_among(times, self._outages.skipped_times)
+    def _step(self) -> JoinItem | Action:
+        buffers, timing, watermark = self._impressions.buffers.values(), self._timing, self._status.click_watermark
+        # 1. The oldest impressions go first, so a buffer that lags is waited for.
+        buffer = min(
+            (buffer for buffer in buffers if not buffer.is_caught_up),
+            key=lambda buffer: buffer.next_clock,
+            default=None,
+        )
+        if buffer is None or not buffer.ready:
+            return Action.WAIT
+        times = buffer.times[: buffer.ready]
+        is_waiting = (buffer.reasons[: len(times)] == 0) & ~is_among(times, self._outages.skipped_times)
         if not is_waiting.any():
-            return self._take_impressions(lane, len(times))
+            return self._take_impressions(buffer, len(times))
         first, last = times[is_waiting.argmax()], times[is_waiting].max()
         self._outages.note_waiting(first)
 
         # 2. Clicks are taken until their watermark has passed these impressions' windows.
-        self._ledger.advance(impression_watermark(self._impressions) - timing.wait, timing)
-        if watermark <= last + timing.wait and self._take_next_clicks(only_slowest=True):
-            return True
-        if not self._ledger.has_clicks:
+        self._state.advance(impression_watermark(self._impressions) - timing.wait, timing)
+        if watermark <= last + timing.wait and (clicks := self._take_next_clicks(only_slowest=True)):
+            return clicks
+        if not self._state.has_clicks:
             self._refuse_no_clicks()
-            return self._take_next_clicks(only_slowest=False)
+            return self._take_next_clicks(only_slowest=False) or Action.WAIT
 
         # 3. An outage pauses all this.
-        if (went_on := self._outages.hold_up(first, last, watermark)) is not None:
-            return went_on
+        action = self._outages.next_action(first, last, watermark)
+        if action is Action.READ_CLICKS:
+            return self._take_next_clicks(only_slowest=False) or Action.WAIT
+        if action is not Action.LABEL:
+            return action
 
         is_open = is_waiting & (times + timing.wait >= watermark)
-        count = lane.whole_records(int(is_open.argmax())) if is_open.any() else len(times)
-        return self._take_impressions(lane, count) if count else False
+        count = buffer.whole_records(int(is_open.argmax())) if is_open.any() else len(times)
+        return self._take_impressions(buffer, count) if count else Action.WAIT
 
-    def _take_impressions(self, lane: Lane, count: int) -> tuple[Chunk, Batch]:
-        chunk, batch, clocks = lane.take(min(count, self._host.records_until_checkpoint()))
-        skip_times(batch, self._outages.skipped_times)
-        self._ledger.label(batch, clocks, self._timing, self._settings.remember)
-        _keep_clock(self._ledger.impression_clocks, lane)
-        self.trial.note_impressions(batch)
-        return chunk, batch
+    def _take_impressions(self, buffer: PartitionBuffer, count: int) -> Featurized:
+        impressions, clocks = buffer.take(min(count, self._pacing.limit.after(self._labelled)))
+        self._labelled += len(clocks)
+        skip_times(impressions.batch, self._outages.skipped_times)
+        self._state.label(impressions.batch, clocks, self._timing, self._settings.remember)
+        _keep_clock(self._state.impression_clocks, buffer)
+        self._check.note_impressions(impressions.batch)
+        return impressions
 
-    def _take_next_clicks(self, only_slowest: bool) -> bool:
-        lanes = [lane for lane in self._clicks.lanes.values() if (not lane.is_idle if only_slowest else lane.takeable)]
-        lane = min(lanes, key=lambda lane: (lane.clock, not lane.takeable), default=None)
-        if lane is None or not lane.takeable:
-            return False
-        self._take_clicks(lane)
-        return True
+    def _take_next_clicks(self, only_slowest: bool) -> ClicksRead | None:
+        buffers = [
+            buffer for buffer in self._clicks.buffers.values() if (not buffer.is_idle if only_slowest else buffer.ready)
+        ]
+        buffer = min(buffers, key=lambda buffer: (buffer.clock, not buffer.ready), default=None)
+        return self._take_clicks(buffer) if buffer and buffer.ready else None
 
-    def _take_clicks(self, lane: Lane) -> None:
-        chunk, batch, clocks = lane.take(lane.takeable)
-        self._ledger.add_clicks(batch, clocks, self._timing)
-        _keep_clock(self._ledger.click_clocks, lane)
-        position = chunk.position_after(len(chunk))
-        if position not in (None, self._ledger.positions.get(chunk.origin)) or len(chunk):
-            self._ledger.positions |= {chunk.origin: position} if position else {}
-            self._host.note_clicks(chunk, batch)
-        self._outages.hear(batch.time[batch.reason == 0])
-        self.trial.note_clicks(batch, self._outages.first_time)
+    def _take_clicks(self, buffer: PartitionBuffer) -> ClicksRead:
+        clicks, clocks = buffer.take(buffer.ready)
+        self._state.add_clicks(batch := clicks.batch, clocks, self._timing)
+        _keep_clock(self._state.click_clocks, buffer)
+        self._state.seek(clicks.chunk.positions_after())
+        self._outages.note_clicks(batch.time[batch.reason == 0])
+        self._check.note_clicks(batch, self._outages.first_time)
+        return ClicksRead(clicks)
 
     def _refuse_no_clicks(self) -> None:
-        if self._clicks.is_finished and (self._settings.complete or self._ledger.rejected):
-            self.trial.check(is_final=True)
+        if self._clicks.is_finished and (self._settings.complete or self._state.rejected):
+            self._check.check(is_final=True)
             unmet = " that meets --click-where" if self._settings.click_where else ""
-            self.trial.fail(f"there is no click in {', '.join(self._settings.clicks)}{unmet}")
+            self._check.fail(f"there is no click in {', '.join(self._settings.clicks)}{unmet}")
         if self._clicks.is_caught_up and not self._status.paused:
             self._status.paused = "there has been no click yet"
             log.info("waiting for the first click")
 
-    def _is_at_end(self) -> bool:
-        impressions, is_finite = self._impressions, self._settings.until_end or self._clicks.source.status.bytes_total
+    def _is_at_end(self, until_end: bool) -> bool:
+        impressions, is_finite = self._impressions, until_end or self._clicks.source.status.bytes_total
         is_stuck = (
             self._clicks.is_finished or (is_finite and self._outages.holds_too_many_clicks)
         ) and not self._settings.complete
         return impressions.is_finished or bool(
-            is_stuck and impressions.has_read_up_to(math.inf) and impressions.has_takeable
+            is_stuck and impressions.has_read_up_to(math.inf) and impressions.has_ready
         )
 
-    def _finish(self, arrival: threading.Event, stop: threading.Event) -> Generator[None, None, None]:
+    def _finish(self, arrival: threading.Event, stop: threading.Event) -> Generator[JoinItem, None, None]:
         """Count the impressions that stay pending; or, if the input is complete, the clicks that stay unused."""
         feed = self._clicks if self._settings.complete else self._impressions
-        most_clicks = self._ledger.held_clicks + CLICKS_AHEAD
-        while not (feed.is_finished or stop.is_set() or self._ledger.held_clicks > most_clicks):
-            arrival.wait(self._host.tick_seconds)
-            arrival.clear()
-            feed.collect()
-            for lane in feed.lanes.values():
-                while lane.takeable or (lane.pieces and not len(lane.pieces[0].chunk)):
-                    if feed is self._clicks:
-                        self._take_clicks(lane)
-                    else:
-                        self._status.pending += int((lane.take(lane.takeable)[1].reason != Reason.FILTERED).sum())
-            yield None
+        most_clicks = self._state.held_clicks + CLICKS_AHEAD
+        while not (feed.is_finished or stop.is_set() or self._state.held_clicks > most_clicks):
+            positions, buffer = (
+                feed.take_positions(),
+                next((buffer for buffer in feed.buffers.values() if buffer.ready), None),
+            )
+            if feed is self._clicks:
+                self._state.seek(positions)
+            if buffer is None:
+                yield IDLE
+                arrival.wait(self._pacing.tick_seconds * (not feed.is_finished))
+                arrival.clear()
+                feed.collect()
+            elif feed is self._clicks:
+                yield self._take_clicks(buffer)
+            else:
+                self._status.pending += int((buffer.take(buffer.ready)[0].batch.reason != Reason.FILTERED).sum())
         if self._settings.complete:  # they are kept, since a later run may bring their impressions
-            self._status.unused = self._ledger.held_unused()
-        self.trial.check(is_final=True)
+            self._status.unused = self._state.held_unused()
 
 
-def _keep_clock(clocks: dict[str, float], lane: Lane) -> None:
-    if lane.clock > -math.inf:
-        clocks[lane.name] = lane.clock
+def _keep_clock(clocks: dict[str, float], buffer: PartitionBuffer) -> None:
+    if buffer.clock > -math.inf:
+        clocks[buffer.name] = buffer.clock
 
 
 def load_join_kernels() -> None:
-    ledger, timing, batch = Ledger(), Timing(1.0, 1.0), Batch.allocate(np.zeros(0, np.uint8), 0)
-    keep_time(batch.time, batch.time, batch.reason, 0.0, Leeway(1.0, 1.0), 0, 0.0)
-    ledger.add_clicks(batch, batch.time, timing)
-    ledger.label(batch, batch.time, timing, 1)
-    ledger.advance(0.0, timing)
+    state, timing, batch = JoinState(), Timing(1.0, 1.0), Batch.allocate(np.zeros(0, np.uint8), 0)
+    advance_clock(batch.time, batch.time, batch.reason, 0.0, Tolerance(1.0, 1.0), 0, 0.0)
+    state.add_clicks(batch, batch.time, timing)
+    state.label(batch, batch.time, timing, 1)
+    state.advance(0.0, timing)

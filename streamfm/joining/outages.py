@@ -2,18 +2,19 @@
 
 import logging
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from enum import Enum, auto
 
 import numpy as np
 
+from streamfm.features.skipping import SkippedTimes
+from streamfm.joining.buffers import idle_timeout_of
 from streamfm.joining.feed import Feed
-from streamfm.joining.host import Host
-from streamfm.joining.outage_detector import Guard, Silence, Times
+from streamfm.joining.notices import TimesSkipped
+from streamfm.joining.outage_detector import OutageDetector, Silence, Times
 from streamfm.joining.pauses import Pause
-from streamfm.joining.state import Ledger, Timing
+from streamfm.joining.state import JoinState, Timing
 from streamfm.joining.status import JoinStatus
-from streamfm.settings import Settings
+from streamfm.settings import JoinSettings
 from streamfm.times import TimeRange, is_among, iso
 
 log = logging.getLogger(__name__)
@@ -22,24 +23,33 @@ log = logging.getLogger(__name__)
 CLICKS_AHEAD = 4_000_000
 
 
-class Sides(NamedTuple):
-    impressions: Feed
-    clicks: Feed
-    take_clicks: Callable[[], bool]
-    """Takes some more into the ledger, and returns whether there were any."""
+class Action(Enum):
+    """What the join is to do next."""
+
+    LABEL = auto()
+    READ_CLICKS = auto()
+    WAIT = auto()
+    RESUME = auto()
 
 
 class Outages:
+    """Decides whether the next impressions may be labelled, and keeps the pause when they may not."""
+
     def __init__(
-        self, settings: Settings, ledger: Ledger, status: JoinStatus, host: Host, sides: Sides, patience: float
+        self,
+        settings: JoinSettings,
+        state: JoinState,
+        status: JoinStatus,
+        skipped: SkippedTimes,
+        feeds: tuple[Feed, Feed],
+        workers: int,
     ) -> None:
-        assert settings.window is not None
         self.first_time = math.inf
         """Of the first impression that the store ever labels, if that is in this run."""
-        self._settings, self._ledger, self._status, self._host = settings, ledger, status, host
-        self._impressions, self._clicks, self._take_clicks = sides
-        self._timing, self._patience = Timing(settings.window, settings.grace), patience
-        self._guard = Guard(ledger, self._timing, host.workers)
+        self._settings, self._state, self._status, self._skipped = settings, state, status, skipped
+        self._impressions, self._clicks = feeds
+        self._timing, self._idle_timeout = Timing.of(settings), idle_timeout_of(settings)
+        self._detector = OutageDetector(state, self._timing, workers)
         self._pause: Pause | None = None
         self._abandoned: list[TimeRange] = []
         """What follows the last click of a complete input. It is not stored, since later runs may bring more."""
@@ -50,53 +60,52 @@ class Outages:
 
     @property
     def skipped_times(self) -> list[TimeRange]:
-        return self._host.skipped_times + self._abandoned
+        return self._skipped.ranges + self._abandoned
 
     @property
     def holds_too_many_clicks(self) -> bool:
-        return bool(self._pause and self._ledger.held_clicks > self._pause.held_before + CLICKS_AHEAD)
+        return bool(self._pause and self._state.held_clicks > self._pause.held_before + CLICKS_AHEAD)
 
     def note_waiting(self, time: float) -> None:
         """An impression of this time is next."""
-        if not self._ledger.has_labelled and self.first_time == math.inf:
+        if not self._state.has_labelled and self.first_time == math.inf:
             self.first_time = time
-            self._guard.hear(np.array([time]))  # so that clicks which start late leave a silence
+            self._detector.note_clicks(np.array([time]))  # so that clicks which start late leave a silence
 
-    def hear(self, click_times: Times) -> None:
-        self._guard.hear(click_times)
+    def note_clicks(self, click_times: Times) -> None:
+        self._detector.note_clicks(click_times)
         if self._pause:
-            self._pause.hear(click_times)
+            self._pause.note_clicks(click_times)
 
-    def hold_up(self, first: float, last: float, watermark: float) -> bool | None:
-        """None if the impressions between these times may go through. Otherwise whether anything was done."""
-        silences = self._guard.silences(first, last, watermark)
-        self._impressions.look_ahead = self._guard.impressions_in_view if silences else 0
+    def next_action(self, first: float, last: float, watermark: float) -> Action | TimesSkipped:
+        """For the impressions between these times."""
+        silences = self._detector.silences(first, last, watermark)
+        self._impressions.look_ahead = self._detector.impressions_to_inspect if silences else 0
         if silences and not self._impressions.has_read_up_to(silences[-1].end + self._timing.wait):
-            return False
-        outage = self._guard.outage_among(silences, self._upcoming_times()) if silences else None
-        return self._sit_out(outage) if outage or self._pause else None
+            return Action.WAIT
+        outage = self._detector.outage_among(silences, self._upcoming_times()) if silences else None
+        return self._continue_pause(outage) if outage or self._pause else Action.LABEL
 
     def _upcoming_times(self) -> Times:
-        times = np.concatenate([lane.judged_times() for lane in self._impressions.lanes.values()])
+        times = np.concatenate([buffer.checked_times() for buffer in self._impressions.buffers.values()])
         return times.compress(~is_among(times, self.skipped_times))
 
-    def _sit_out(self, outage: Silence | None) -> bool:
-        """One step of a pause. Returns whether anything was done."""
-        ledger, settings = self._ledger, self._settings
+    def _continue_pause(self, outage: Silence | None) -> Action | TimesSkipped:
+        state, settings = self._state, self._settings
         if outage and not self._pause and not (outage.is_sure or self._clicks.is_caught_up):
-            return self._take_clicks()
+            return Action.READ_CLICKS if self._clicks.has_ready else Action.WAIT
         if outage:
-            self._pause = self._pause or Pause(outage, self._timing.window, ledger.held_clicks)
+            self._pause = self._pause or Pause(outage, self._timing.window, state.held_clicks)
             self._pause.update(outage)
         assert self._pause is not None
         # Clicks that start later than the impressions are a matter of retention, and will never come.
         starts_late = bool(outage and outage.is_sure and outage.start < self.first_time + 2 < math.inf)
         has_read_all = starts_late or self._clicks.is_finished or self.holds_too_many_clicks
-        if not has_read_all and self._take_clicks():
-            return True
+        if not has_read_all and self._clicks.has_ready:
+            return Action.READ_CLICKS
         if not (has_read_all or self._clicks.is_caught_up):
-            return False
-        is_settled = has_read_all or self._pause.is_settled(self._patience)
+            return Action.WAIT
+        is_settled = has_read_all or self._pause.is_settled(self._idle_timeout)
         is_lost = (
             starts_late or (settings.complete and has_read_all) or (settings.skip_outages and outage and outage.is_over)
         )
@@ -104,11 +113,14 @@ class Outages:
             self._pause.announce()
             self._status.paused = self._pause.reason
         elif is_settled:
-            self._end_pause(self._pause, skip=bool(outage))
-        return self._pause is None
+            return self._end_pause(self._pause, skip=bool(outage))
+        return Action.WAIT
 
-    def _end_pause(self, pause: Pause, skip: bool) -> None:
+    def _end_pause(self, pause: Pause, skip: bool) -> Action | TimesSkipped:
         start, end = pause.affected
+        self._pause = self._status.paused = None
+        if pause.end < math.inf:
+            self._state.waive_deadline(pause.end)
         if skip and end == math.inf:
             log.warning("the clicks end at %s, long before the impressions; skipping the rest", iso(pause.start))
             self._abandoned = [(start, end)]
@@ -117,9 +129,7 @@ class Outages:
                 "skipping the impressions from %s to %s, since there is no click from %s on",
                 *map(iso, (start, end, pause.silence.start)),
             )
-            self._host.skip((start, end))
+            return TimesSkipped((start, end))
         elif pause.announced is not None:
             log.info("the missing clicks have arrived, and learning goes on")
-        if pause.end < math.inf:
-            self._ledger.excuse(pause.end)
-        self._pause = self._status.paused = None
+        return Action.RESUME

@@ -15,6 +15,8 @@ _SETTLING_SECONDS = 5.0
 
 
 class Pause:
+    """One outage, from when it is found until learning goes on."""
+
     def __init__(self, silence: Silence, window: float, held_clicks: int) -> None:
         self.silence = silence
         """What is left of it."""
@@ -23,7 +25,7 @@ class Pause:
         self.held_before, self._window = held_clicks, window
         self.announced: bool | None = None
         """Whether the silence was over when the pause was last logged."""
-        self._heard_at = time.monotonic()
+        self._last_click_at = time.monotonic()
 
     @property
     def affected(self) -> TimeRange:
@@ -48,9 +50,9 @@ class Pause:
             self.announced = self.silence.is_over
             log.warning("learning is paused: %s", self.reason)
 
-    def hear(self, times: Times) -> None:
+    def note_clicks(self, times: Times) -> None:
         if ((times >= self.start) & (times < self.end)).any():
-            self._heard_at = time.monotonic()
+            self._last_click_at = time.monotonic()
 
-    def is_settled(self, patience: float) -> bool:
-        return time.monotonic() - self._heard_at >= min(patience, _SETTLING_SECONDS)
+    def is_settled(self, idle_timeout: float) -> bool:
+        return time.monotonic() - self._last_click_at >= min(idle_timeout, _SETTLING_SECONDS)

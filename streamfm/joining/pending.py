@@ -11,7 +11,7 @@ from streamfm.sources.files.source import expand
 log = logging.getLogger(__name__)
 
 
-def with_leftovers(sources: Sequence[str], earlier: Sequence[str], positions: Positions) -> tuple[str, ...]:
+def with_pending_files(sources: Sequence[str], earlier: Sequence[str], positions: Positions) -> tuple[str, ...]:
     """The files to read: first what is left of the `earlier` run's. Each is named in full, for the next run."""
     if any("://" in name or name == "-" for name in sources):
         return tuple(sources)

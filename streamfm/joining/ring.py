@@ -19,6 +19,8 @@ _LOOK_AHEAD = 8
 
 
 class Ring(NamedTuple):
+    """A ring buffer with a hash index."""
+
     entries: NDArray[Any]
     """Records with an `id` and a `link`. There is a power of two of them."""
     heads: NDArray[np.uint32]

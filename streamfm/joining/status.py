@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass
 class JoinStatus:
-    """Written by the thread that joins, and read by any other."""
+    """The join's progress, for monitoring. Written by the thread that joins, and read by any other."""
 
     pending: int = 0
     """At the end of input, the impressions whose windows are still open."""

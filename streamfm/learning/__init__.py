@@ -1,5 +1,5 @@
-"""The learner: a model, its positions and its counts, kept in step with each other and with a store.
+"""A model and its positions, kept in step.
 
-`learner` is the way in, and `state` is all that it knows. `checkpoints` and `deltas` write that out, past the `gate`.
-`resuming`, `carrying` and `rewinding` are the ways to start from a snapshot.
+The `trainer` learns batches. `resuming` and `warm_start` are the two ways to start it from a checkpoint. `outcomes`
+and `recent` hold what monitoring and the gate both keep of its steps.
 """

@@ -17,6 +17,8 @@ def _size(batch: Batch) -> int:
 
 
 class RecentEvents:
+    """The latest batches, up to a size in bytes."""
+
     def __init__(self) -> None:
         self._kept, self._bytes = deque[tuple[Batch, Floats]](), 0
         self.is_full = False

@@ -1,7 +1,7 @@
 """What is fixed for a model's life, and the learning rates that follow from it."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -23,7 +23,7 @@ class Shape(msgspec.Struct, frozen=True):
     """POLY2 has 2**pair_bits pair weights; 0 for the others."""
 
     @classmethod
-    def of(cls, model: ModelName, fields: int, memory: int, k: int | None, pair_bits: int | None) -> "Shape":
+    def of(cls, model: Any, fields: int, memory: int, k: int | None, pair_bits: int | None) -> "Shape":
         k = k or DEFAULT_K[model] if model in DEFAULT_K else 0
         within_half_the_budget = max(memory.bit_length() - 6, 4)
         pair_bits = pair_bits or min(DEFAULT_PAIR_BITS, within_half_the_budget)

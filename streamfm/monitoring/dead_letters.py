@@ -11,7 +11,7 @@ from platformdirs import user_state_path
 
 from streamfm.errors import Reason, StreamfmError
 from streamfm.features.batch import Batch
-from streamfm.settings import Settings
+from streamfm.settings import MonitoringSettings, StoreSettings
 from streamfm.sources.chunk import Chunk
 
 log = logging.getLogger(__name__)
@@ -32,15 +32,14 @@ def record_text(chunk: Chunk, index: int, limit: int) -> str:
     return msgspec.json.encode(chunk.table[index : index + 1].to_pylist()[0], enc_hook=str).decode()[:limit]
 
 
-def dead_letter_path(settings: Settings) -> Path | None:
+def dead_letter_path(settings: MonitoringSettings, store: StoreSettings) -> Path | None:
     """It holds raw events, so it is never in the store, which scorers read and people copy."""
-    store = settings.store_folder
     if not settings.dead_letters_size:
         return None
     path = settings.dead_letters and settings.dead_letters.expanduser()
-    if path is None and settings.store:
-        path = user_state_path("streamfm") / f"{settings.store_tag}.rejected.jsonl"
-    if path and store and path.resolve().is_relative_to(store):
+    if path is None and store.target:
+        path = user_state_path("streamfm") / f"{store.tag}.rejected.jsonl"
+    if path and store.folder and path.resolve().is_relative_to(store.folder):
         raise StreamfmError("the dead-letter file holds raw events, so --dead-letters must name one outside the store")
     return path
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from streamfm.features.schema import Schema
 from streamfm.monitoring.history import Points, constant_loss, ratio
-from streamfm.monitoring.monitor import Monitor
 from streamfm.monitoring.recent import Recent
+from streamfm.monitoring.recorder import Recorder
 
 _SIGNIFICANT = 5.0  # standard errors
 _LOOK_BACK_SECONDS = 86_400
@@ -32,12 +32,16 @@ _WARM_UP_CLICKS = 2000
 
 
 class Finding(NamedTuple):
+    """One sentence at the top of the dashboard."""
+
     level: Literal["warning", "critical"]
     about: Literal["learning", "quality", "freshness"]
     text: str
 
 
 class Shift(NamedTuple):
+    """A step in some share."""
+
     now: float
     before: float
     since: str
@@ -57,12 +61,14 @@ def _median(values: Any, weights: Any) -> float:
 
 
 class _Past:
-    def __init__(self, monitor: Monitor) -> None:
-        history = monitor.history
+    """The last day of the history, in which shifts are looked for."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        history = recorder.history
         starts = np.cumsum(history["events"]) - history["events"]
         chosen = history["end"] > history["end"].max(initial=0) - _LOOK_BACK_SECONDS
         self.points: Points = history[chosen]
-        self._starts, self._by_events = starts[chosen], monitor.is_finite
+        self._starts, self._by_events = starts[chosen], recorder.is_finite
 
     def shift(
         self, parts: Any, wholes: Any, least: float, matters: Callable[[float, float], bool], is_steady: bool = False
@@ -94,15 +100,15 @@ class _Past:
         return f"event {self._starts[index]:,.0f}" if self._by_events else clock(point["end"] - point["seconds"])
 
 
-def findings_of(monitor: Monitor, recent: Recent, schema: Schema) -> list[Finding]:
-    past = _Past(monitor)
-    fields = [*_field_findings(past, monitor, schema)]
+def findings_of(recorder: Recorder, recent: Recent, schema: Schema) -> list[Finding]:
+    past = _Past(recorder)
+    fields = [*_field_findings(past, recorder, schema)]
     if len(fields) > _MOST_OF_A_KIND:
         fields[_MOST_OF_A_KIND:] = [f"{len(fields) - _MOST_OF_A_KIND} more fields have changed like that"]
     quality = [*fields, *_memory_findings(recent)]
     if recent.sums["clicks"] >= _FEWEST_CLICKS and recent.figures()["normalised_entropy"] < _TOO_GOOD:
         quality.append("The model is nearly always right: a field may give the label away")
-    if monitor.history["clicks"].sum() >= _WARM_UP_CLICKS + recent.sums["clicks"] / 2:
+    if recorder.history["clicks"].sum() >= _WARM_UP_CLICKS + recent.sums["clicks"] / 2:
         quality += [*_quality_findings(past), *_calibration_findings(recent)]
     return [
         *(Finding("warning", "learning", text) for text in _stream_findings(past, recent)),
@@ -125,9 +131,9 @@ def _stream_findings(past: _Past, recent: Recent) -> Iterator[str]:
             yield f"Only {percent(shift.now)} of clicks have matched since {shift.since} (was {percent(shift.before)})"
 
 
-def _field_findings(past: _Past, monitor: Monitor, schema: Schema) -> Iterator[str]:
+def _field_findings(past: _Past, recorder: Recorder, schema: Schema) -> Iterator[str]:
     points = past.points
-    new_paths = [path for path, seen_at in monitor.unused_paths.items() if seen_at > monitor.started_at + 1]
+    new_paths = [path for path, seen_at in recorder.unused_paths.items() if seen_at > recorder.started_at + 1]
     for place, field in enumerate(schema.fields):
         missing, unseen, values = (points[name][:, place] for name in ("missing", "unseen", "values"))
         if shift := past.shift(

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamfm.monitoring.tallies import FIELD_COUNTS, OUTCOMES
+from streamfm.learning.outcomes import OUTCOMES
+from streamfm.monitoring.tallies import FIELD_COUNTS
 
 Points = NDArray[Any]
 

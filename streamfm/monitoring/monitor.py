@@ -1,133 +1,75 @@
-"""Watches what is learned. The learner's thread feeds it, and any other may read it."""
+"""All that is measured about a run, behind one object."""
 
-import math
-import time
-from typing import NamedTuple
+from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
-from streamfm.columns import as_columns, from_columns
 from streamfm.features.batch import Batch
-from streamfm.features.schema import Schema
-from streamfm.models.kernels import Trace
-from streamfm.models.logistic import Predictions
+from streamfm.learning.recent import RecentEvents
+from streamfm.learning.trainer import Step, Trainer
 from streamfm.models.model import Tensors
-from streamfm.monitoring.history import Points, extended, point_type
-from streamfm.monitoring.quality import auc_of
-from streamfm.monitoring.recent import Recent, Stretch
-from streamfm.monitoring.slices import Slices, slice_fields
-from streamfm.monitoring.tallies import FIELD_COUNTS, OUTCOMES, Tallies, tally
-from streamfm.monitoring.unused_paths import UnusedPaths
-from streamfm.settings import Settings
-from streamfm.sources.chunk import Chunk
+from streamfm.models.weights import Floats
+from streamfm.monitoring.dead_letters import DeadLetters
+from streamfm.monitoring.pair_effects import PairEffects
+from streamfm.monitoring.quality import Quality
+from streamfm.monitoring.recorder import Levels, Recorder
+from streamfm.monitoring.rejects import RejectLog
+from streamfm.settings import EventSettings, MonitoringSettings
+from streamfm.sources.opening import Sources
+from streamfm.sources.stream import SourceStatus
 
-# "Recent" is at least this many points and clicks, and at most this many points.
-_RECENT_POINTS, _RECENT_CLICKS, _MOST_RECENT_POINTS = 12, 1000, 720
-# A file's points grow with it.
-_FEWEST_EVENTS, _POINTS_PER_FILE = 1000, 100
-# Records are opened, for their paths and for the values of slices, only this often.
-_LOOK_SECONDS = 0.5
-
-
-class Levels(NamedTuple):
-    """What the rest of the learner has to say, as of now."""
-
-    rejected: int
-    matched: int
-    unmatched: int
-    """These three are running totals."""
-    lag: int
-    paused: bool
-    held: bool
-    fill: float
+# The pairs' effects are measured on up to this many events, for this share of the time, or this long for a report.
+_PAIR_EVENTS, _PAIR_SHARE, _LAST_PAIR_SECONDS = 500, 0.003, 1.0
 
 
 class Monitor:
-    def __init__(self, schema: Schema, settings: Settings, capacity: int, saved: Tensors | None = None) -> None:
-        kind = point_type(len(schema.fields))
-        self.history: Points = from_columns("history", saved or {}, kind)
-        self.started_at = time.time()
-        self.learned_at: float | None = None
-        self.is_finite = False
-        """Whether the source has an end. Points then go by events, and not by time."""
-        missing_keys = [field.missing_key for field in schema.fields]
-        self._tallies = Tallies.allocate(missing_keys, slice_fields(schema, settings.slices), capacity)
-        self._slices = Slices(schema, self._tallies)
-        self._unused = UnusedPaths([*schema.slot_paths, settings.label, *settings.ignore])
-        self._period, self._stretches = settings.chart_every, tuple[Stretch, ...]()
-        self._before_restart = self.history[self.history["events"] > 0][-_RECENT_POINTS:]
-        self._opened_at, self._looked_at = time.monotonic(), -math.inf
-        self._delay, self._before, self._events = math.nan, Levels(0, 0, 0, 0, False, False, 0), 0
+    """The learner's thread feeds it, and any other may read it."""
 
-    @property
-    def unused_paths(self) -> dict[str, float]:
-        """With when each was first listed."""
-        return self._unused.first_seen
+    def __init__(self, settings: MonitoringSettings, dead_letters: Path | None, is_shown: bool) -> None:
+        """`is_shown` says that there is a dashboard or a report, for which alone the pairs' effects are measured."""
+        self.rejects = RejectLog(DeadLetters(dead_letters, settings.dead_letters_size) if dead_letters else None)
+        self.quality, self.sources = Quality(), list[SourceStatus]()
+        self.recorder: Recorder | None = None
+        self.pair_effects: PairEffects | None = None
+        self._recent = RecentEvents()
+        self._settings, self._is_shown, self._is_finite = settings, is_shown, False
 
-    def tensors(self) -> Tensors:
-        return as_columns("history", self.history)
+    def start(self, trainer: Trainer, events: EventSettings, saved: Tensors, levels: Levels) -> None:
+        """Once there is a model."""
+        self._trainer, self.quality, model = trainer, Quality(saved), trainer.model
+        if self._settings.monitor:
+            self.recorder = Recorder(self._settings, events, trainer.schema, model.table.capacity, saved)
+            self.recorder.is_finite = self._is_finite
+            self.recorder.start(levels)
+            self.pair_effects = PairEffects(model) if self._is_shown and model.shape.has_pairs else None
 
-    def start(self, levels: Levels) -> None:
-        self._before, self._opened_at = levels, time.monotonic()
+    def watch(self, sources: Sources) -> None:
+        self.sources, self._is_finite = sources.statuses, sources.is_finite
+        if self.recorder:
+            self.recorder.is_finite = sources.is_finite
 
-    def observe(
-        self, chunk: Chunk, batch: Batch, trace: Trace, scores: Predictions, shadow: Predictions | None
-    ) -> None:
-        self.learned_at = time.time()
-        if time.monotonic() > self._looked_at + _LOOK_SECONDS:
-            self._looked_at = time.monotonic()
-            self._unused.look_at(chunk, batch)
-            self._slices.look_at(chunk, batch)
-        elif self.is_finite and not self._tallies.outcome["events"][0]:
-            self._slices.look_at(chunk, batch)
-        tally(self._tallies, batch, trace, scores, shadow)
-        if not math.isnan(trace.logits[-1]):
-            self._delay = self.learned_at - batch.time[-1]
+    def observe(self, step: Step) -> None:
+        self.quality.add(step.weighted, step.scores)
+        self.rejects.note(step.chunk, step.batch)
+        if self.recorder and step.learned:
+            shadow = self._trainer.model.shadow
+            self.recorder.observe(step, shadow.learn(step.batch, step.trace, self._trainer.rates) if shadow else None)
+            self.keep_for_pairs(step.weighted, step.scores.logits)
+
+    def keep_for_pairs(self, events: Batch, logits: Floats) -> None:
+        if self.pair_effects:
+            self._recent.add(events, logits)
 
     @property
     def is_point_due(self) -> bool:
-        if self.is_finite:
-            return bool(self._tallies.outcome["events"][0] >= max(_FEWEST_EVENTS, self._events / _POINTS_PER_FILE))
-        return time.monotonic() - self._opened_at >= self._period
+        return bool(self.recorder and self.recorder.is_point_due)
 
-    def close_point(self, levels: Levels) -> None:
-        stretch, before = self._open_stretch(), self._before
-        point, seconds = stretch.point, stretch.point["seconds"]
-        for name in "rejected", "matched", "unmatched":
-            point[name] = getattr(levels, name) - getattr(before, name)
-        for name in "lag", "paused", "held", "fill":
-            point[name] = getattr(levels, name) * seconds
-        self._tallies.clear()
-        self._slices.clear()
-        self._events += int(point["events"][0])
-        self._stretches = (*self._stretches[-_MOST_RECENT_POINTS:], stretch)
-        self.history = extended(self.history, point, keep_even=self.is_finite)
-        self.start(levels)
+    def add_point(self, levels: Levels, is_last: bool = False) -> None:
+        if self.recorder:
+            self.recorder.close_point(levels)
+        if self.pair_effects and (is_last or not self._is_finite):
+            seconds = (
+                _LAST_PAIR_SECONDS if is_last and self._settings.report else _PAIR_SHARE * self._settings.chart_every
+            )
+            self.pair_effects.measure(self._recent.last(_PAIR_EVENTS)[0], seconds)
 
-    def recent(self) -> Recent:
-        chosen, clicks, events = [self._open_stretch()], 0.0, 0.0
-        for stretch in reversed(self._stretches):
-            is_enough = len(chosen) > _RECENT_POINTS and clicks >= _RECENT_CLICKS
-            if is_enough or (self.is_finite and events > self._events / 2):
-                break
-            chosen.append(stretch)
-            clicks, events = clicks + stretch.point["clicks"][0], events + stretch.point["events"][0]
-        if not (events or chosen[0].point["events"][0]):
-            chosen += [Stretch(self._before_restart, chosen[0].scores, {})]
-        return Recent.of(chosen)
-
-    def _open_stretch(self) -> Stretch:
-        tallies, point = self._tallies, np.zeros(1, self.history.dtype)
-        point["end"], point["seconds"] = time.time(), time.monotonic() - self._opened_at
-        for sums, names in (tallies.outcome, OUTCOMES), (tallies.extra, ("shadow_loss", "returned")):
-            for name in names:
-                point[name] = sums[name]
-        for name, counts in zip(FIELD_COUNTS, tallies.fields, strict=True):
-            point[name] = counts
-        scores: NDArray[np.float64] = tallies.scores.copy()
-        if (auc := auc_of(scores)) is not None:
-            point["auc"], point["ranked"] = auc * point["weight"], point["weight"]
-        if point["events"][0] and not math.isnan(self._delay):
-            point["delay"], point["timed"] = self._delay * point["seconds"], point["seconds"]
-        return Stretch(point, scores, self._slices.sums())
+    def tensors(self) -> Tensors:
+        return self.quality.tensors() | (self.recorder.tensors() if self.recorder else {})

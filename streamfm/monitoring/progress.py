@@ -8,7 +8,9 @@ from typing import Any
 
 from tqdm import tqdm
 
-from streamfm.sources.chunk import SourceStatus
+from streamfm.sources.stream import (
+    SourceStatus,
+)
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +30,7 @@ def describe(summary: dict[str, Any]) -> str:
 
 
 class Progress:
-    """Where standard error is no terminal, files get status lines too."""
+    """Shows how far a run is. Where standard error is no terminal, files get status lines too."""
 
     def __init__(self, status: SourceStatus, summarize: Callable[[], dict[str, Any]]) -> None:
         self._status, self._summarize = status, summarize

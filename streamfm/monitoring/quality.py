@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 from streamfm.columns import as_columns, from_columns
 from streamfm.compiled.jit import kernel
 from streamfm.features.batch import Batch
+from streamfm.learning.outcomes import OUTCOME, add_outcome, add_to_histogram
 from streamfm.models.logistic import Predictions
 from streamfm.models.model import Tensors
-from streamfm.monitoring.tallies import OUTCOME, add_outcome, add_to_histogram
 
 _BINS = 8192  # each 0.004 wide in log odds
 
 
 class Quality:
-    """Sums are taken in event order, so they do not depend on where batches end."""
+    """Log loss, AUC and calibration. Sums are taken in event order, so where batches end changes nothing."""
 
     def __init__(self, saved: Tensors | None = None) -> None:
         self.sums = from_columns("quality", saved or {}, OUTCOME, least=1)
@@ -26,9 +26,12 @@ class Quality:
     def tensors(self) -> Tensors:
         return as_columns("quality", self.sums) | {"histogram": self.histogram}
 
-    def take_in(self, other: Tensors) -> None:
+    def add_tensors(self, other: Tensors) -> None:
         self.sums = (self.sums.view(np.float64) + Quality(other).sums.view(np.float64)).view(OUTCOME)
         self.histogram = self.histogram + other["histogram"]
+
+    def clear(self) -> None:
+        self.sums, self.histogram = np.zeros_like(self.sums), np.zeros_like(self.histogram)
 
     def add(self, batch: Batch, scores: Predictions) -> None:
         _add(self.sums, self.histogram, batch, scores)

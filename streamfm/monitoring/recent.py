@@ -8,16 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamfm.learning.outcomes import OUTCOME
 from streamfm.models.logistic import MAX_LOGIT
 from streamfm.monitoring.history import Points, figures, ratio, total
 from streamfm.monitoring.quality import auc_of
 from streamfm.monitoring.slices import SliceSums
-from streamfm.monitoring.tallies import OUTCOME, SCORE_BINS, SLICE_VALUES
+from streamfm.monitoring.tallies import SCORE_BINS, SLICE_VALUES
 
 _RELIABILITY_GROUPS = 10
 
 
 class Stretch(NamedTuple):
+    """One point of the history, with its scores and slices."""
+
     point: Points
     scores: NDArray[np.float64]
     slices: SliceSums
@@ -25,6 +28,8 @@ class Stretch(NamedTuple):
 
 @dataclass(frozen=True)
 class Recent:
+    """The latest stretches, added up."""
+
     sums: Any
     """As one point of the history."""
     scores: NDArray[np.float64]

@@ -33,6 +33,8 @@ def slice_fields(schema: Schema, names: Sequence[str]) -> list[int]:
 
 
 class Slices:
+    """Which values are followed, and their sums."""
+
     def __init__(self, schema: Schema, tallies: Tallies) -> None:
         self._fields, self._tallies = [schema.fields[place] for place in tallies.slice_fields], tallies
         self._counts: list[dict[int, float]] = [{} for _ in self._fields]

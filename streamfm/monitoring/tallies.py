@@ -8,23 +8,24 @@ from numpy.typing import NDArray
 
 from streamfm.compiled.jit import inline, kernel
 from streamfm.features.batch import Batch
+from streamfm.learning.outcomes import OUTCOME, add_outcome, add_to_histogram
 from streamfm.models.kernels import Trace
-from streamfm.models.logistic import MAX_LOGIT, Predictions
+from streamfm.models.logistic import Predictions
 
 SCORE_BINS = 512
 SLICE_VALUES = 12
-# One key in this many is watched for coming back after it was evicted.
-_WATCHED_KEYS = 64
-_FEWEST_GHOSTS, _MOST_GHOSTS = 1 << 10, 1 << 18
+# One key in this many is sampled, to notice it coming back after it was evicted.
+_KEYS_PER_SAMPLE = 64
+_FEWEST_SAMPLED_KEYS, _MOST_SAMPLED_KEYS = 1 << 10, 1 << 18
 
-OUTCOMES = ("events", "weight", "weight_squared", "loss", "predicted", "clicks")
-OUTCOME = np.dtype([(name, "f8") for name in OUTCOMES])
 _EXTRA = np.dtype([("shadow_loss", "f8"), ("returned", "f8")])
 FIELD_COUNTS = ("values", "missing", "unseen")
 _VALUES, _MISSING, _UNSEEN = range(len(FIELD_COUNTS))
 
 
 class Tallies(NamedTuple):
+    """The sums of the stretch that is open."""
+
     outcome: NDArray[Any]
     extra: NDArray[Any]
     """The shadow's loss, and about how many features came back after their rows were evicted."""
@@ -37,13 +38,13 @@ class Tallies(NamedTuple):
     slice_keys: NDArray[np.uint64]
     """[slice, value]"""
     slices: NDArray[Any]
-    ghosts: NDArray[np.uint64]
-    """Watched keys that have been given a row. One that is given a row again was evicted in between."""
+    sampled_keys: NDArray[np.uint64]
+    """Sampled keys that have been given a row. One that is given a row again was evicted in between."""
 
     @classmethod
     def allocate(cls, missing_keys: list[int], slice_fields: list[int], capacity: int) -> "Tallies":
         by_value = len(slice_fields), SLICE_VALUES
-        ghosts = min(max(4 * capacity // _WATCHED_KEYS, _FEWEST_GHOSTS), _MOST_GHOSTS)
+        sampled_keys = min(max(4 * capacity // _KEYS_PER_SAMPLE, _FEWEST_SAMPLED_KEYS), _MOST_SAMPLED_KEYS)
         return cls(
             np.zeros(1, OUTCOME),
             np.zeros(1, _EXTRA),
@@ -53,31 +54,12 @@ class Tallies(NamedTuple):
             np.array(slice_fields, np.int64),
             np.zeros(by_value, np.uint64),
             np.zeros(by_value, OUTCOME),
-            np.zeros(ghosts, np.uint64),
+            np.zeros(sampled_keys, np.uint64),
         )
 
     def clear(self) -> None:
         for sums in self.outcome, self.extra, self.scores, self.fields:
             sums.fill(0)
-
-
-@inline
-def add_outcome(sums: Any, batch: Batch, scores: Predictions, event: int) -> None:
-    weight = np.float64(batch.weight[event])
-    sums.events += 1
-    sums.weight += weight
-    sums.weight_squared += weight * weight
-    sums.loss += weight * scores.loss[event]
-    sums.predicted += weight * scores.predicted[event]
-    sums.clicks += weight * (batch.label[event] > 0)
-
-
-@inline
-def add_to_histogram(histogram: NDArray[np.float64], batch: Batch, scores: Predictions, event: int) -> None:
-    """It holds weights by label and bin of the logit."""
-    bins = histogram.shape[1]
-    place = min(int((scores.logits[event] + MAX_LOGIT) * (bins / (2 * MAX_LOGIT))), bins - 1)
-    histogram[int(batch.label[event] > 0), place] += batch.weight[event]
 
 
 @inline
@@ -100,10 +82,10 @@ def _tally_fields(tallies: Tallies, batch: Batch, trace: Trace, first: np.uint64
 @inline
 def _tally_returns(tallies: Tallies, new_keys: NDArray[np.uint64]) -> None:
     for key in new_keys:
-        if key % np.uint64(_WATCHED_KEYS) == 0:
-            ghost = (key >> np.uint64(32)) * np.uint64(len(tallies.ghosts)) >> np.uint64(32)
-            tallies.extra[0].returned += _WATCHED_KEYS * (tallies.ghosts[ghost] == key)
-            tallies.ghosts[ghost] = key
+        if key % np.uint64(_KEYS_PER_SAMPLE) == 0:
+            slot = (key >> np.uint64(32)) * np.uint64(len(tallies.sampled_keys)) >> np.uint64(32)
+            tallies.extra[0].returned += _KEYS_PER_SAMPLE * (tallies.sampled_keys[slot] == key)
+            tallies.sampled_keys[slot] = key
 
 
 def tally(tallies: Tallies, batch: Batch, trace: Trace, scores: Predictions, shadow: Predictions | None) -> None:

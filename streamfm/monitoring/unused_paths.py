@@ -23,6 +23,8 @@ _RECORDS_PER_LOOK, _SIGHTINGS = 6, 3
 
 
 class UnusedPaths:
+    """Finds them in a few records now and then."""
+
     def __init__(self, known: Iterable[str | None]) -> None:
         self.first_seen: dict[str, float] = {}
         """Replaced whole, because other threads read it."""

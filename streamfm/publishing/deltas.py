@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from streamfm.errors import StreamfmError
-from streamfm.learning.trainer import State
+from streamfm.learning.trainer import Trainer
 from streamfm.models.changes import Changes
 from streamfm.models.model import Tensors, is_finite
 from streamfm.publishing.gate import NOT_FINITE
@@ -24,13 +24,13 @@ _SMALL_CHAIN_BYTES = 256 << 20
 _LARGEST_HALF = np.finfo(np.float16).max
 
 
-class Chain:
+class DeltaChain:
     """The deltas that follow one checkpoint, which must be what the model is now."""
 
-    def __init__(self, store: Store, state: State, base: Manifest, bits: int) -> None:
+    def __init__(self, store: Store, trainer: Trainer, base: Manifest, bits: int) -> None:
         self.latest = base
-        self._store, self._state, self._bits = store, state, bits
-        self._changes = Changes(state.model)
+        self._store, self._trainer, self._bits = store, trainer, bits
+        self._changes = Changes(trainer.model)
         self._deltas_left = _LONGEST_CHAIN
         self._bytes_left = max(_CHAIN_BYTES_PER_BASE_BYTE * sum(part.size for part in base.weights), _SMALL_CHAIN_BYTES)
         self._writer = ThreadPoolExecutor(1, "streamfm-publisher")
@@ -67,8 +67,8 @@ class Chain:
             name=name,
             parent=self.latest.name,
             created=time.time(),
-            rows=self._state.model.table.rows,
-            learned=self._state.learned,
+            rows=self._trainer.model.table.rows,
+            learned=self._trainer.learned,
             weights=parts,
             checkpoint=None,
         )

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from streamfm.columns import as_columns, from_columns
 from streamfm.compiled.jit import inline, kernel
 from streamfm.features.batch import Batch
+from streamfm.learning.outcomes import OUTCOMES, add_outcome
 from streamfm.models.logistic import Predictions
 from streamfm.models.model import Tensors
-from streamfm.monitoring.tallies import OUTCOMES, add_outcome
 
 # "Clearly worse": a loss this many times the constant's, or clicks mispredicted by this factor.
 LOSS_MARGIN = 1.1
@@ -26,7 +26,7 @@ BLOCK_OUTCOMES = 20
 _HINDSIGHT_NATS = 1.0
 _SIGNIFICANT = 3.0  # standard errors
 _SWAPPED_MARGIN = 1.5  # wide, because the events are old ones
-_WATCH = np.dtype(
+_CUSUM = np.dtype(
     [
         (name, "f8")
         for name in [*OUTCOMES, "loss_evidence", "calibration_evidence", "peak_loss", "peak_calibration", "good"]
@@ -35,10 +35,12 @@ _WATCH = np.dtype(
 
 
 class Evidence(NamedTuple):
+    """Nats of evidence that the loss, or the calibration, is clearly bad."""
+
     loss: float
     calibration: float
 
-    def complaint(self, nats: float = TRIPPING_NATS) -> str | None:
+    def fault(self, nats: float = TRIPPING_NATS) -> str | None:
         if self.loss > nats:
             return "recent log loss was clearly worse than a constant predictor's"
         if self.calibration > nats:
@@ -46,17 +48,17 @@ class Evidence(NamedTuple):
         return None
 
 
-class Watch:
+class Cusum:
     """Adds up evidence block by block, never below zero (CUSUM), so a bad stretch shows however short it is."""
 
     def __init__(self, saved: Tensors | None = None) -> None:
-        self._fields = from_columns("watch", saved or {}, _WATCH, least=1)
+        self._fields = from_columns("watch", saved or {}, _CUSUM, least=1)
 
     def tensors(self) -> Tensors:
         return as_columns("watch", self._fields)
 
     def add(self, batch: Batch, scores: Predictions) -> None:
-        _watch(self._fields, batch, scores, BLOCK_EVENTS)
+        _add_events(self._fields, batch, scores, BLOCK_EVENTS)
 
     @property
     def now(self) -> Evidence:
@@ -78,8 +80,8 @@ class Watch:
 
 def evidence_in(batch: Batch, logits: NDArray[np.float32]) -> Evidence | None:
     """The events as one block. None if they are too few to judge."""
-    fields = np.zeros(1, _WATCH)
-    _watch(fields, batch, Predictions.of(batch, logits), max(int(np.isfinite(logits).sum()), BLOCK_EVENTS))
+    fields = np.zeros(1, _CUSUM)
+    _add_events(fields, batch, Predictions.of(batch, logits), max(int(np.isfinite(logits).sum()), BLOCK_EVENTS))
     if fields["events"][0] or not np.isfinite(logits).any():
         return None
     return Evidence(fields["loss_evidence"][0], fields["calibration_evidence"][0])
@@ -102,34 +104,34 @@ def _accumulate(evidence: float, block: float) -> float:
 
 
 @inline
-def _close_block(watch: Any, worth: float) -> None:
-    loss = watch.loss - LOSS_MARGIN * _constant_loss(watch.clicks, watch.weight)
+def _close_block(cusum: Any, worth: float) -> None:
+    loss = cusum.loss - LOSS_MARGIN * _constant_loss(cusum.clicks, cusum.weight)
     # The Poisson deviance of the clicks from the nearest count that is within the margin.
-    nearest = min(max(watch.clicks, watch.predicted / CALIBRATION_MARGIN), watch.predicted * CALIBRATION_MARGIN)
-    calibration = _log_likelihood(watch.clicks, watch.clicks / nearest) - (watch.clicks - nearest)
+    nearest = min(max(cusum.clicks, cusum.predicted / CALIBRATION_MARGIN), cusum.predicted * CALIBRATION_MARGIN)
+    calibration = _log_likelihood(cusum.clicks, cusum.clicks / nearest) - (cusum.clicks - nearest)
 
-    watch.loss_evidence = _accumulate(watch.loss_evidence, worth * loss)
-    watch.calibration_evidence = _accumulate(watch.calibration_evidence, worth * calibration)
-    if watch.good:
-        watch.peak_loss = max(watch.peak_loss, watch.loss_evidence)
-        watch.peak_calibration = max(watch.peak_calibration, watch.calibration_evidence)
-    elif worth * min(watch.clicks, watch.weight - watch.clicks) >= BLOCK_OUTCOMES / 4:
-        watch.good = watch.loss_evidence + watch.calibration_evidence == 0
-    watch.events = watch.weight = watch.weight_squared = watch.loss = watch.predicted = watch.clicks = 0
+    cusum.loss_evidence = _accumulate(cusum.loss_evidence, worth * loss)
+    cusum.calibration_evidence = _accumulate(cusum.calibration_evidence, worth * calibration)
+    if cusum.good:
+        cusum.peak_loss = max(cusum.peak_loss, cusum.loss_evidence)
+        cusum.peak_calibration = max(cusum.peak_calibration, cusum.calibration_evidence)
+    elif worth * min(cusum.clicks, cusum.weight - cusum.clicks) >= BLOCK_OUTCOMES / 4:
+        cusum.good = cusum.loss_evidence + cusum.calibration_evidence == 0
+    cusum.events = cusum.weight = cusum.weight_squared = cusum.loss = cusum.predicted = cusum.clicks = 0
 
 
 @kernel
-def _watch(fields: NDArray[Any], batch: Batch, scores: Predictions, block_events: int) -> None:
-    watch = fields[0]
+def _add_events(fields: NDArray[Any], batch: Batch, scores: Predictions, block_events: int) -> None:
+    cusum = fields[0]
     for event in range(len(scores.logits)):
         if math.isnan(scores.logits[event]):
             continue
-        add_outcome(watch, batch, scores, event)
-        if watch.events >= block_events and watch.weight > 0:
-            worth = watch.weight / watch.weight_squared  # how many plain events a unit of weight is worth
-            positives = watch.predicted + watch.clicks
-            if worth * min(positives, 2 * watch.weight - positives) >= BLOCK_OUTCOMES:
-                _close_block(watch, worth)
+        add_outcome(cusum, batch, scores, event)
+        if cusum.events >= block_events and cusum.weight > 0:
+            worth = cusum.weight / cusum.weight_squared  # how many plain events a unit of weight is worth
+            positives = cusum.predicted + cusum.clicks
+            if worth * min(positives, 2 * cusum.weight - positives) >= BLOCK_OUTCOMES:
+                _close_block(cusum, worth)
 
 
 def _columns(batch: Batch, *logits: NDArray[np.float32]) -> list[NDArray[np.float64]]:

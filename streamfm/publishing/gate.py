@@ -9,7 +9,7 @@ from streamfm.learning.recent import RecentEvents
 from streamfm.models.logistic import Predictions
 from streamfm.models.model import Model, Tensors, row_bytes
 from streamfm.models.weights import Floats
-from streamfm.publishing.evidence import BLOCK_EVENTS, TRIPPING_NATS, Watch, evidence_in, keeps_up, looks_flipped
+from streamfm.publishing.evidence import BLOCK_EVENTS, TRIPPING_NATS, Cusum, evidence_in, keeps_up, looks_flipped
 from streamfm.snapshots.manifest import Hold, Manifest
 from streamfm.snapshots.restore import newest_whole, scoring_model
 from streamfm.snapshots.store import Mark, Store, sequence_of
@@ -37,6 +37,8 @@ def _samples(saved: Tensors, title: str) -> list[Batch]:
 
 
 class Gate:
+    """Follows what is learned, and holds snapshots back while `_fault` has a reason."""
+
     def __init__(self, saved: Tensors | None = None, manifest: Manifest | None = None) -> None:
         saved = saved or {}
         self.hold = manifest.hold if manifest else None
@@ -47,11 +49,11 @@ class Gate:
         self._if_accepted = _samples(saved, "if_accepted")  # what replaces them if a held snapshot is accepted
         self._since_reference = int(saved.get("since_reference", [0])[0])
         self._last_reviewed = manifest.name if manifest else ""
-        self._watch = Watch(saved)
+        self._cusum = Cusum(saved)
         self.recent = RecentEvents()
 
     def tensors(self) -> Tensors:
-        tensors = self._watch.tensors() | {"since_reference": np.array([self._since_reference])}
+        tensors = self._cusum.tensors() | {"since_reference": np.array([self._since_reference])}
         for title, samples in ("reference", self.references), ("if_accepted", self._if_accepted):
             for number, batch in enumerate(samples):
                 tensors |= {f"{title}{number}.{name}": column for name, column in batch._asdict().items()}
@@ -62,7 +64,7 @@ class Gate:
             return
         if self.hold and self.hold.reason == NOTHING_LEARNED:
             self.hold = None
-        self._watch.add(batch, scores)
+        self._cusum.add(batch, scores)
         self.recent.add(batch, scores.logits)
         self._since_reference += learned
         if not self.references and self._since_reference >= _REFERENCE_EVENTS:
@@ -70,7 +72,7 @@ class Gate:
 
     def has_doubts(self, model: Model) -> bool:
         """A quick look, for a delta. If there are any, it takes a checkpoint's `review` to settle them."""
-        return bool(self.hold or self._watch.peak.complaint() or self._complaint(model))
+        return bool(self.hold or self._cusum.peak.fault() or self._fault(model))
 
     def review(self, name: str, model: Model, is_finite: bool, store: Store) -> Hold | None:
         """The hold on the snapshot of this name, if any."""
@@ -78,15 +80,15 @@ class Gate:
             self.hold, self._last_reviewed = Hold(NOTHING_LEARNED, name, latched=False), name
             return self.hold
         earlier = self.hold = self.hold if self.hold and self.hold.reason != NOTHING_LEARNED else None
-        self._heed_acceptance(store)
-        latched = self.hold.reason if self.hold and self.hold.latched else self._watch.peak.complaint()
+        self._apply_acceptance(store)
+        latched = self.hold.reason if self.hold and self.hold.latched else self._cusum.peak.fault()
         if latched and self._has_recovered(model, store):
             latched = None
-        if reason := (self._complaint(model) or latched) if is_finite else NOT_FINITE:
+        if reason := (self._fault(model) or latched) if is_finite else NOT_FINITE:
             if self.hold is None:
                 self.before_hold = newest_whole(store, lambda found: found.name, published=True, resumable=True)
             # Until the model has once been good, there is no better one to wait for.
-            latches = self._watch.has_been_good or reason in (_FLIPPED, latched)
+            latches = self._cusum.has_been_good or reason in (_FLIPPED, latched)
             self.hold = Hold(reason, self.hold.since if self.hold else name, latches)
             self._if_accepted, self.held_snapshots = self._sample() or self._if_accepted, self.held_snapshots + 1
             log.warning("snapshot %s is held back from scorers: %s; see `streamfm snapshots`", name, reason)
@@ -96,7 +98,7 @@ class Gate:
                 log.info("the hold has ended, and snapshot %s is published", name)
             if self._since_reference >= _REFERENCE_LAG and (sample := self._sample()):
                 self.references, self._since_reference = self.references[-1:] + sample, 0
-        self._watch.forget_peak()
+        self._cusum.forget_peak()
         self._last_reviewed = name
         return self.hold
 
@@ -104,7 +106,7 @@ class Gate:
         events, logits = self.recent.last(_REFERENCE_EVENTS, _REFERENCE_FEATURES)
         return [events] if len(logits) >= BLOCK_EVENTS else []
 
-    def _heed_acceptance(self, store: Store) -> None:
+    def _apply_acceptance(self, store: Store) -> None:
         """Accepting vouches for one snapshot and the events before it. What was learned since is still judged."""
         accepted = max(store.marked(Mark.ACCEPTED), default=None) if self.hold else None
         if self.hold and accepted and sequence_of(accepted) >= sequence_of(self.hold.since):
@@ -112,9 +114,10 @@ class Gate:
             if sequence_of(accepted) >= sequence_of(self._last_reviewed):
                 self.hold = None
 
-    def _complaint(self, model: Model) -> str | None:
+    def _fault(self, model: Model) -> str | None:
+        """The rules. Each gives the reason for a hold, and both deltas and checkpoints must pass them."""
         flipped = any(looks_flipped(events, model.score(events)) for events in self.references)
-        return _FLIPPED if flipped else self._watch.now.complaint()
+        return _FLIPPED if flipped else self._cusum.now.fault()
 
     def _has_recovered(self, model: Model, store: Store) -> bool:
         """Whether the last published model is acceptable on recent events, and this one beats a constant again.
@@ -137,4 +140,4 @@ class Gate:
 
 def _is_acceptable(events: Batch, logits: Floats) -> bool:
     evidence = evidence_in(events, logits)
-    return evidence is None or not evidence.complaint(_RECOVERY_NATS)
+    return evidence is None or not evidence.fault(_RECOVERY_NATS)

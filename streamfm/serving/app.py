@@ -16,7 +16,7 @@ from streamfm.serving.metrics import ScorerMetrics
 from streamfm.serving.openapi import describe_api
 from streamfm.serving.scorer import Scorer
 from streamfm.serving.version import Version, Watch
-from streamfm.settings import Settings
+from streamfm.settings import HttpSettings
 from streamfm.web.endpoint import Endpoint
 from streamfm.web.service import json_response, service
 
@@ -70,7 +70,7 @@ _OPERATIONS = (
 )
 
 
-def scoring_app(scorer: Scorer, settings: Settings, metrics: ScorerMetrics | None = None) -> ASGIApp:
+def scoring_app(scorer: Scorer, settings: HttpSettings, metrics: ScorerMetrics | None = None) -> ASGIApp:
     metrics = metrics or ScorerMetrics(scorer)
     registry = CollectorRegistry()
     registry.register(metrics)

@@ -20,7 +20,7 @@ from streamfm.errors import StreamfmError
 from streamfm.serving.app import scoring_app
 from streamfm.serving.metrics import ScorerMetrics
 from streamfm.serving.scorer import Scorer
-from streamfm.settings import Settings
+from streamfm.settings import HttpSettings
 from streamfm.web.server import server_config
 
 _UPDATE_SECONDS = 0.25
@@ -49,7 +49,7 @@ class _Supervisor(Multiprocess):
         super().terminate_all()
 
 
-def supervise(start_scorer: Callable[[], Scorer], settings: Settings, listener: socket.socket) -> None:
+def supervise(start_scorer: Callable[[], Scorer], settings: HttpSettings, listener: socket.socket) -> None:
     """Serve until SIGINT or SIGTERM. Each worker gets `start_scorer` and the settings through a pipe."""
     with tempfile.TemporaryDirectory(prefix="streamfm-metrics-") as folder:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder  # prometheus-client reads it on import
@@ -61,7 +61,7 @@ def supervise(start_scorer: Callable[[], Scorer], settings: Settings, listener: 
         raise StreamfmError("a worker could not start")
 
 
-def _worker_app(start_scorer: Callable[[], Scorer], settings: Settings, folder: str) -> ASGIApp:
+def _worker_app(start_scorer: Callable[[], Scorer], settings: HttpSettings, folder: str) -> ASGIApp:
     # Uvicorn only notes a SIGTERM until it has the app, and there is no request to finish yet.
     uvicorns_handler = signal.signal(signal.SIGTERM, signal.SIG_DFL)
     scorer = start_scorer()

@@ -1,12 +1,9 @@
-"""What a store needs of the place that holds its files, and which kind of place a location names."""
+"""What a store needs of the place that holds its files."""
 
-import re
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Protocol
 
 from streamfm.errors import StreamfmError
-from streamfm.snapshots.folder import Folder
 
 
 class StoreLost(StreamfmError):
@@ -39,15 +36,3 @@ class Blobs(Protocol):
 
     def guard(self) -> AbstractContextManager[object]:
         """Keeps retention and the commands that mark snapshots from running at once."""
-
-
-def open_blobs(location: str | Path) -> Blobs:
-    """Touches neither disk nor network."""
-    url = re.match(r"([A-Za-z][A-Za-z0-9+.-]*)://", str(location))
-    if url is None:
-        return Folder(Path(location))
-    if url[1].lower() == "s3":
-        from streamfm.snapshots.lease import LeasedBucket  # boto3 is slow to import
-
-        return LeasedBucket(str(location))
-    raise StreamfmError(f"a store is a folder or s3://BUCKET/PREFIX, not {url[0]}")

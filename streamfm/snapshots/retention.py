@@ -5,9 +5,10 @@ import math
 import threading
 from collections.abc import Set
 from contextlib import suppress
+from typing import NamedTuple
 
 from streamfm.errors import StreamfmError
-from streamfm.settings import Settings
+from streamfm.settings import StoreSettings
 from streamfm.snapshots.manifest import DamagedSnapshot, Manifest
 from streamfm.snapshots.store import Mark, Store
 
@@ -19,34 +20,47 @@ _LEAST_DEFAULT_SIZE = 1 << 30
 _LEAST_SPACING_SECONDS = 60
 
 
-class Tidier:
+class Retention(NamedTuple):
+    """How many snapshots a store keeps, for how long, and in how many bytes."""
+
+    keep: int
+    keep_for: float
+    max_bytes: int
+
+    @classmethod
+    def of(cls, settings: StoreSettings, memory: int) -> "Retention":
+        max_bytes = settings.max_store_size or max(_BUDGETS_PER_STORE * memory, _LEAST_DEFAULT_SIZE)
+        return cls(settings.keep, settings.keep_for, max_bytes)
+
+
+class Cleaner:
     """Applies retention beside a learner. A failure is only counted, as the next checkpoint brings another try."""
 
     def __init__(self, store: Store) -> None:
         self.failures, self._store = 0, store
         self._thread: threading.Thread | None = None
 
-    def start(self, settings: Settings, damaged: Set[str]) -> None:
+    def start(self, retention: Retention, damaged: Set[str]) -> None:
         if self._store.is_remote:  # it takes hundreds of requests
-            self._thread = threading.Thread(target=self._tidy, args=[settings, damaged], name="streamfm-retention")
+            self._thread = threading.Thread(target=self._clean, args=[retention, damaged], name="streamfm-retention")
             self._thread.start()
         else:
-            self._tidy(settings, damaged)
+            self._clean(retention, damaged)
 
     def wait(self) -> None:
         if self._thread:
             self._thread.join()
 
-    def _tidy(self, settings: Settings, damaged: Set[str]) -> None:
+    def _clean(self, retention: Retention, damaged: Set[str]) -> None:
         try:
-            apply_retention(self._store, settings, damaged, spare_newer=True)
+            apply_retention(self._store, retention, damaged, spare_newer=True)
         except StreamfmError as error:
             self.failures += 1
             log.warning("old snapshots were not deleted: %s", error)
 
 
 def apply_retention(
-    store: Store, settings: Settings, damaged: Set[str] = frozenset(), spare_newer: bool = False
+    store: Store, retention: Retention, damaged: Set[str] = frozenset(), spare_newer: bool = False
 ) -> None:
     """Also clears away damaged snapshots and whatever a crash left behind. Only the store's writer may call it.
 
@@ -58,9 +72,9 @@ def apply_retention(
             with suppress(DamagedSnapshot):
                 manifests += [store.manifest(name)] if name in pinned or name not in damaged else []
         whole = [manifest for manifest in manifests if manifest.name not in damaged]
-        protected = _with_ancestors(manifests, pinned | _needed(whole, store.marked(Mark.ACCEPTED), settings.keep))
+        protected = _with_ancestors(manifests, pinned | _needed(whole, store.marked(Mark.ACCEPTED), retention.keep))
         useful = [manifest for manifest in manifests if manifest.checkpoint or manifest.name in protected]
-        kept = thinned(useful, protected, settings)
+        kept = to_keep(useful, protected, retention)
         names = pinned | {manifest.name for manifest in kept}
         store.keep_only(
             names,
@@ -88,15 +102,14 @@ def size_of(manifests: list[Manifest]) -> int:
     return sum(part.size for part in {part for manifest in manifests for part in manifest.parts})
 
 
-def thinned(manifests: list[Manifest], protected: set[str], settings: Settings) -> list[Manifest]:
+def to_keep(manifests: list[Manifest], protected: set[str], retention: Retention) -> list[Manifest]:
     """Drops the snapshot that would be missed least, until each gap is about as long as it is old and all fit."""
-    cap = settings.max_store_size or max(_BUDGETS_PER_STORE * settings.memory, _LEAST_DEFAULT_SIZE)
     kept = list(manifests)
 
     def worth(index: int) -> float:
         """The gap that dropping it would leave, over that gap's age."""
         age = kept[-1].created - kept[index + 1].created
-        if age >= settings.keep_for:
+        if age >= retention.keep_for:
             return 0
         if index == 0:
             return math.inf
@@ -104,7 +117,7 @@ def thinned(manifests: list[Manifest], protected: set[str], settings: Settings) 
 
     while candidates := [index for index, manifest in enumerate(kept[:-1]) if manifest.name not in protected]:
         least = min(candidates, key=worth)
-        if worth(least) >= 1 and size_of(kept) <= cap:
+        if worth(least) >= 1 and size_of(kept) <= retention.max_bytes:
             break
         del kept[least]
     return kept

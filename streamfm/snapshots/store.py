@@ -14,7 +14,8 @@ from crc32c import crc32c
 
 from streamfm.errors import StreamfmError
 from streamfm.models.model import Tensors
-from streamfm.snapshots.blobs import open_blobs
+from streamfm.snapshots.blobs import Blobs
+from streamfm.snapshots.folder import Folder
 from streamfm.snapshots.manifest import DamagedSnapshot, Manifest, Part, decode_manifest, encode_manifest
 
 _NAME = r"\d{10}-[0-9a-f]{6}"
@@ -35,12 +36,28 @@ def _owner(file: str) -> str:
     return file.rpartition("/")[2].partition(".")[0]
 
 
+def open_blobs(location: str | Path) -> Blobs:
+    """Touches neither disk nor network."""
+    url = re.match(r"([A-Za-z][A-Za-z0-9+.-]*)://", str(location))
+    if url is None:
+        return Folder(Path(location))
+    if url[1].lower() == "s3":
+        from streamfm.snapshots.lease import LeasedBucket  # boto3 is slow to import
+
+        return LeasedBucket(str(location))
+    raise StreamfmError(f"a store is a folder or s3://BUCKET/PREFIX, not {url[0]}")
+
+
 class Mark(StrEnum):
+    """What an operator can say about a snapshot."""
+
     PINNED = "pinned"
     ACCEPTED = "accepted"
 
 
 class Store:
+    """The snapshots in one folder or S3 prefix."""
+
     def __init__(self, location: str | Path) -> None:
         self._blobs = open_blobs(location)
         self.poll_seconds, self.is_remote = self._blobs.poll_seconds, self._blobs.is_remote

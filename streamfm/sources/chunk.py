@@ -1,8 +1,7 @@
-"""What a source delivers: runs of raw records, and the position after each record."""
+"""Runs of raw records, with the position after each record."""
 
-import math
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +11,6 @@ from numpy.typing import NDArray
 # Where to go on reading one file or partition. It is stored in checkpoints as JSON.
 Position = dict[str, Any]
 Positions = Mapping[str, Position]
-
-BEHIND, FINISHED = -1.0, math.inf
 
 
 class Spans(NamedTuple):
@@ -34,7 +31,7 @@ class Spans(NamedTuple):
 
 @dataclass(frozen=True)
 class Chunk:
-    """Consecutive records of one file or partition. An empty chunk only moves the position."""
+    """Consecutive records of one file or partition."""
 
     origin: str
     """The key of this file or partition among a checkpoint's positions."""
@@ -64,6 +61,11 @@ class Chunk:
         raw = 0 if self.raw is None else int((self.raw.stops - self.raw.starts).sum())
         return raw + (0 if self.table is None else int(self.table.nbytes))
 
+    def positions_after(self) -> dict[str, Position]:
+        """By origin, once all of it is learned. Empty if the source cannot be read again."""
+        position = self.position_after(len(self))
+        return {} if position is None else {self.origin: position}
+
     def record_end(self, count: int) -> int:
         """The least count, from this one on, that ends with a whole record. Only there is a position exact."""
         return int(self.places.searchsorted(self.places[count - 1], "right")) if 0 < count < len(self) else count
@@ -86,47 +88,3 @@ class Chunk:
             None if self.times is None else self.times[part],
             self.is_sparse,
         )
-
-
-@dataclass
-class SourceStatus:
-    """Written by the thread that reads, and read by any other."""
-
-    connected: bool = True
-    bytes_read: int = 0
-    bytes_total: int | None = None
-    """The size on disk of all files; None for a stream."""
-    lag: Mapping[tuple[str, int], int] = field(default_factory=dict)
-    """Offsets not yet read, by topic and partition. Replaced whole, never changed in place."""
-    quiet: Mapping[str, float] = field(default_factory=dict)
-    """By partition, the seconds for which it is known to have had nothing new; or `BEHIND`, or `FINISHED`."""
-    retention: float = math.inf
-    """The seconds for which records are kept, as far as is known."""
-
-
-class Source:
-    """Somewhere to read records from."""
-
-    is_partitioned = False
-    """Otherwise its origins follow one another."""
-    share = slice(None)
-    """Which of the partitions to read."""
-
-    def __init__(self) -> None:
-        self.status = SourceStatus()
-
-    def read(self, positions: Positions) -> Generator[Chunk | None, None, None]:
-        """Yield what follows `positions`, and None several times a second while nothing arrives."""
-        raise NotImplementedError
-
-    def check(self, positions: Positions) -> None:
-        """Raise `StreamfmError` unless reading can go on from `positions` with nothing missed."""
-
-    def pause(self, origins: frozenset[str]) -> None:
-        """Leave these partitions alone until the next call. Any thread may call this."""
-
-    def commit(self, positions: Positions) -> None:
-        """Note that a checkpoint holds `positions`. Any thread may call this; it does not block or fail."""
-
-    def close(self) -> None:
-        """Release what is open. Called once, when no thread is reading any more."""

@@ -1,19 +1,54 @@
 """From what the user typed to a source."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from typing import NamedTuple
 
 from streamfm.errors import StreamfmError
-from streamfm.settings import Settings
-from streamfm.sources.chunk import Chunk, Source
+from streamfm.settings import SourceSettings
+from streamfm.sources.chunk import Chunk
 from streamfm.sources.files.options import FileOptions
 from streamfm.sources.files.source import FileSource
+from streamfm.sources.stream import (
+    Item,
+    Source,
+    SourceStatus,
+)
+
+
+class Sources(NamedTuple):
+    """What a run reads: its events and, for a join, their clicks."""
+
+    events: Source
+    clicks: Source | None = None
+    until_end: bool = False
+
+    @property
+    def statuses(self) -> list[SourceStatus]:
+        return [source.status for source in (self.events, self.clicks) if source]
+
+    @property
+    def is_finite(self) -> bool:
+        return self.events.status.bytes_total is not None or self.until_end
+
+    def close(self) -> None:
+        with closing(self.events), closing(self.clicks or Source()):
+            pass
 
 
 def is_kafka(name: str) -> bool:
     return name.startswith("kafka://")
 
 
-def open_source(names: Sequence[str], settings: Settings, *, learning: bool = True, group: str | None = None) -> Source:
+def open_source(
+    names: Sequence[str],
+    settings: SourceSettings,
+    paths: tuple[str, ...] = (),
+    *,
+    learning: bool = True,
+    group: str | None = None,
+) -> Source:
+    """A file's columns are spelled as in `paths`. Kafka offsets are committed under the name of the `group`."""
     if not names:
         raise StreamfmError("name a source: a file, a glob, - for standard input, or kafka://host:9092/topic")
     if all(map(is_kafka, names)):
@@ -35,23 +70,13 @@ def open_source(names: Sequence[str], settings: Settings, *, learning: bool = Tr
     for name in names:
         if "://" in name:
             raise StreamfmError(f"{name.partition('://')[0]}:// is not a source; use a file or kafka://host:9092/topic")
-    header = settings.header if "header" in settings.model_fields_set else None
     options = FileOptions(
-        settings.format, settings.separator, header, settings.encoding, settings.decimal, _paths(settings), learning
+        settings.format, settings.separator, settings.header, settings.encoding, settings.decimal, paths, learning
     )
     return FileSource(names, options)
 
 
-def _paths(settings: Settings) -> tuple[str, ...]:
-    named = [settings.label, settings.weight, settings.time, settings.click_time, settings.explode]
-    named += [field.path or name for name, field in settings.fields.items()]
-    named += [*settings.where, *settings.click_where, *settings.join_on, *settings.click_on]
-    if not settings.fields:  # or else these are the names of fields, not of columns
-        named += [*settings.ignore, *settings.category, *settings.number, *settings.value, *settings.slices]
-    return tuple(filter(None, named))
-
-
-def _topic_decoder(settings: Settings) -> Callable[[Chunk], Iterator[Chunk | None]]:
+def _topic_decoder(settings: SourceSettings) -> Callable[[Chunk], Iterator[Item]]:
     if not settings.schema_registry:
         from streamfm.sources.avro.wire import flag_framed
 

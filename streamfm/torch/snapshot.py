@@ -11,28 +11,32 @@ from numpy.typing import NDArray
 
 from streamfm.errors import StreamfmError
 from streamfm.features.batch import Batch
-from streamfm.learning.resuming import refuse_changes
-from streamfm.learning.trainer import State
+from streamfm.features.schema import Schema
+from streamfm.learning.resuming import refuse_changes, stored_settings
+from streamfm.learning.trainer import Trainer
 from streamfm.models.admitting import add_keys
 from streamfm.models.logistic import MAX_LOGIT
 from streamfm.models.model import Model, rows_within
 from streamfm.models.scoring import EventScorer
 from streamfm.models.table import Table
 from streamfm.models.weights import Floats
+from streamfm.publishing.checkpoint import RunState, write_checkpoint
+from streamfm.publishing.gate import Gate
 from streamfm.settings import Settings
 from streamfm.snapshots.manifest import Manifest
 from streamfm.snapshots.restore import ancestry, newest_whole, weights_of
-from streamfm.snapshots.retention import apply_retention
+from streamfm.snapshots.retention import Retention, apply_retention
 from streamfm.snapshots.store import Mark, Store
 from streamfm.sources.objects import Events
 from streamfm.torch.batching import accepted, cuts
 from streamfm.torch.conversion import extend_module, load_module, module_from
-from streamfm.torch.dataset import EventDataset, KnownDataset
+from streamfm.torch.dataset import HONOURED, EventDataset, KnownDataset
 from streamfm.torch.inputs import Features
 
 log = logging.getLogger(__name__)
 
 _SCORED_AT_ONCE = 256
+_HONOURED = HONOURED | {"keep", "keep_for", "max_store_size", "monitor", "slices"}
 
 
 def load(store: str | Path, snapshot: str | int | None = None, **settings: Any) -> "Snapshot":
@@ -46,25 +50,37 @@ def load(store: str | Path, snapshot: str | int | None = None, **settings: Any) 
 
 
 class Snapshot:
-    """`module` has the weights. Its row 0 stands for every unseen key: it is zero, and gets no gradient."""
+    """A snapshot whose `module` has the weights. Row 0 stands for every unseen key: it is zero, with no gradient."""
 
     def __init__(self, store: Store, manifest: Manifest, settings: dict[str, Any]) -> None:
         base, *deltas = ancestry(store, manifest)
         self.name, self.schema, self.shape = manifest.name, manifest.schema, manifest.shape
-        refuse_changes(Settings.of(settings | {"store": str(store)}), base)
+        given = Settings.of(settings)
+        given.refuse_others(_HONOURED, "streamfm.torch.load")
+        refuse_changes(given.replacing(store=str(store)), base)
         self._given = base.saved.settings | {"model": self.shape.model} | settings
-        self._settings = Settings.of(self._given | {"engine": "kernels"})
-        if rows_within(self.shape, self._settings.memory) < manifest.rows:
+        self._settings = chosen = Settings.of(self._given)
+        if (capacity := rows_within(self.shape, chosen.model.memory)) < manifest.rows:
             raise StreamfmError(f"the {manifest.rows:,} rows of snapshot {self.name} need a larger memory=")
 
         # A delta has only weights, so all else that a learner needs is its checkpoint's.
-        self._state = State.load(self._settings, store, base)
+        self._model = Model(
+            self.shape, capacity, learning=True, seed=chosen.model.seed, shadowed=chosen.monitoring.monitor
+        )
+        self._trainer = Trainer(
+            Schema.of(self.schema.fields, chosen.events, chosen.join), self._model, chosen.model, chosen.events
+        )
+        self._trainer.restore(store, base)
+        counters = store.read(base.saved.counters)
+        self._gate = Gate(counters, base)
+        others = {name: counters[name] for name in counters.keys() - self._gate.tensors().keys()}
+        self._others = RunState(stored_settings(chosen), base.saved.join, others)
         for piece in weights_of(store, deltas):
             if "key" in piece:
                 add_keys(self._model, piece["key"])
             self._model.load(piece)
         if base.hold and base.name in store.marked(Mark.ACCEPTED):  # another store would not know
-            self._state.gate.review(base.name, self._model, True, store)
+            self._gate.review(base.name, self._model, True, store)
 
         self.module = module_from(self._model)
 
@@ -78,6 +94,7 @@ class Snapshot:
 
     def dataset(self, source: Events, /, **settings: Any) -> EventDataset:
         """Labelled events, with this snapshot's fields, rows and settings."""
+        Settings.of(settings).refuse_others(HONOURED, "a dataset")
         chosen = Settings.of(self._given | {"clicks": ()} | settings)
         return KnownDataset(source, chosen, self.schema, _Rows(self._model))
 
@@ -120,21 +137,17 @@ class Snapshot:
         try:
             self._check_fit(target)
             load_module(self._model, self.module)
-            name = self._state.save(self._settings, target).name
-            apply_retention(target, self._settings)
+            name = write_checkpoint(target, self._trainer, self._gate, self._others).name
+            apply_retention(target, Retention.of(self._settings.store, self._settings.model.memory))
             return name
         finally:
             target.unlock()
-
-    @property
-    def _model(self) -> Model:
-        return self._state.model
 
     def _check_fit(self, target: Store) -> None:
         newest = newest_whole(target, lambda manifest: manifest)
         if newest and (newest.shape, newest.schema.fields) != (self.shape, self.schema.fields):
             raise StreamfmError(f"the store {target} holds another model, or other fields: save to a new store")
-        if newest and newest.name != self.name and newest.learned > self._state.learned:
+        if newest and newest.name != self.name and newest.learned > self._trainer.learned:
             log.warning("%s had learned more events than snapshot %s, and goes back to it", target, self.name)
 
     def _features(self, batch: Batch) -> Features:

@@ -11,12 +11,12 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from streamfm.errors import StreamfmError
-from streamfm.settings import Settings
+from streamfm.settings import HttpSettings
 
 _SHUTDOWN_SECONDS = 10
 
 
-def listen(settings: Settings, port: int | None, preferred: int = 0) -> socket.socket:
+def listen(settings: HttpSettings, port: int | None, preferred: int = 0) -> socket.socket:
     """Listen on `port`. If that is None, on the preferred one, or on any other if that is taken."""
     if port is None:
         with suppress(StreamfmError):

@@ -16,7 +16,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from streamfm.settings import Settings
+from streamfm.settings import HttpSettings
 from streamfm.web.endpoint import Endpoint
 
 _HEALTH_PATHS = {"/healthz", "/readyz"}
@@ -32,7 +32,7 @@ def service(
     routes: Sequence[Route],
     registry: CollectorRegistry,
     why_unready: Callable[[], str | None],
-    settings: Settings,
+    settings: HttpSettings,
     one_process: bool = True,
     open_paths: Sequence[str] = (),
 ) -> ASGIApp:

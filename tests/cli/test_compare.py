@@ -4,6 +4,7 @@ import pytest
 
 import streamfm
 from tests.commands import refusal, run
+from tests.internals import trainer_of
 
 
 def test_each_model_gets_what_it_would_on_its_own(log_file):
@@ -16,7 +17,7 @@ def test_each_model_gets_what_it_would_on_its_own(log_file):
         alone.learn(log_file.read_bytes())
         assert (result["logloss"], result["auc"]) == (alone.summary()["logloss"], alone.summary()["auc"])
         assert f"{result['logloss']:.4f}" in line
-        held = sum(tensor.nbytes for piece in alone.state.model.export(0) for tensor in piece.values())
+        held = sum(tensor.nbytes for piece in trainer_of(alone).model.export(0) for tensor in piece.values())
         assert result["bytes"] == pytest.approx(held, rel=0.01)
 
 

@@ -12,6 +12,7 @@ from streamfm.errors import StreamfmError
 from streamfm.settings import Settings
 from tests.commands import refusal, run, train
 from tests.events import ad_lines
+from tests.internals import trainer_of
 
 
 @pytest.fixture
@@ -52,9 +53,13 @@ def test_the_config_trains_the_same_model_as_no_config(shop, tmp_path):
 
 def test_each_field_is_described_and_no_value_is_shown(shop, tmp_path, init):
     text, settings = init(saved(shop.assign(cost=shop.opened * shop.visits), tmp_path))
-    kinds = {name: field.kind for name, field in settings.fields.items()}
+    kinds = {name: field.kind for name, field in settings["fields"].items()}
     assert kinds == {"at": "time", "city": "category", "is_new": "category", "visits": "number"}
-    assert (settings.label, settings.ignore, settings.slices) == ("opened", ("row", "cost"), ("city", "is_new"))
+    assert (settings["label"], settings["ignore"], settings["slices"]) == (
+        "opened",
+        ("row", "cost"),
+        ("city", "is_new"),
+    )
     assert re.search(r'city = "category" +# 9 distinct, 25% missing', text)
     assert all(part in text for part in ('"row": a per-event id', '"cost": gives the label away', '"is_new" (40'))
     assert "private" not in text
@@ -63,15 +68,15 @@ def test_each_field_is_described_and_no_value_is_shown(shop, tmp_path, init):
 def test_a_click_in_a_thousand_is_found(tmp_path, init):
     rows = np.arange(50_000)
     frame = pd.DataFrame({"site": rows % 9, "zero": 0, "hit": (rows % 997 == 5).astype(int), "flag": rows % 2, "n": 7})
-    assert init(saved(frame, tmp_path))[1].label == "hit"
+    assert init(saved(frame, tmp_path))[1]["label"] == "hit"
 
 
 def test_impressions_get_the_outline_of_a_join(shop, tmp_path, init):
     text, settings = init(saved(shop.drop(columns=["opened", "is_new"]), tmp_path))
-    assert settings.label is None
+    assert settings["label"] is None
     uncommented = re.sub(r"^# (?=(clicks|join_on|window|time) = )", "", text, flags=re.MULTILINE)
     joined = Settings.of(tomllib.loads(uncommented))
-    assert (joined.join_on, joined.time, "row" in joined.fields) == (("row",), "at", False)
+    assert (joined["join_on"], joined["time"], "row" in joined["fields"]) == (("row",), "at", False)
 
 
 def test_odd_names_stay_text(tmp_path, init):
@@ -81,9 +86,9 @@ def test_odd_names_stay_text(tmp_path, init):
     log = tmp_path / 'odd "log"\n.jsonl'
     log.write_text("".join(json.dumps(row) + "\n" for row in rows))
     text, settings = init(log)
-    assert (sorted(settings.fields), settings.label, settings.ignore) == (sorted(names), label, (number,))
-    assert settings.model_fields_set == {"sources", "label", "ignore", "slices", "fields"}
-    assert settings.sources == (str(log),)
+    assert (sorted(settings["fields"]), settings["label"], settings["ignore"]) == (sorted(names), label, (number,))
+    assert settings.given == {"sources", "label", "ignore", "slices", "fields"}
+    assert settings["sources"] == (str(log),)
     assert text.replace("\n", "").isprintable()
 
 
@@ -92,15 +97,15 @@ def test_settings_are_copied_and_secrets_are_not(log_file, init):
     given = {"where": "device.type=phone", "ignore": "site", "value": "position", "k": 2, "memory": "8MiB"}
     text, settings = init(log_file, schema_registry_auth="me:hush", **secrets, **given)
     assert "hush" not in text
-    assert (settings.where, settings.ignore, settings.k) == ({"device.type": ("phone",)}, ("site",), 2)
-    assert (settings.memory, settings.fields["position"].kind) == (8 << 20, "value")
+    assert (settings["where"], settings["ignore"], settings["k"]) == ({"device.type": ("phone",)}, ("site",), 2)
+    assert (settings["memory"], settings["fields"]["position"].kind) == (8 << 20, "value")
     with pytest.raises(StreamfmError, match="takes no user, password"):
         init(log_file, clicks="kafka://me:hush@localhost/clicks")
 
 
 def test_a_config_that_is_given_again_stays_the_same(log_file, init):
     _, first = init(log_file)
-    assert init(log_file, **first.model_dump(include=first.model_fields_set))[1] == first
+    assert init(log_file, **first.as_json(first.given))[1] == first
 
 
 def test_the_estimate_of_rows_is_near_the_truth(tmp_path, init):
@@ -111,7 +116,7 @@ def test_the_estimate_of_rows_is_near_the_truth(tmp_path, init):
     learner = Learner(label="click", model="lr")
     learner.learn(lines)
     assert int(events.replace(",", "")) == pytest.approx(400_000, rel=0.1)
-    assert 0.95 < int(rows.replace(",", "")) / learner.state.model.table.rows < 1.3
+    assert 0.95 < int(rows.replace(",", "")) / trainer_of(learner).model.table.rows < 1.3
 
 
 def test_standard_input_and_faults(log_file, tmp_path):
@@ -128,5 +133,5 @@ def test_an_empty_source_is_named(tmp_path, init):
 def test_namespaces_become_fields(tmp_path, init):
     (tmp_path / "log.vw").write_text("1 |user a b |ad c:0.5\n-1 2 |user a\n" * 10)
     text, settings = init(tmp_path / "log.vw")
-    assert {name: field.kind for name, field in settings.fields.items()} == {"ad": "tokens", "user": "tokens"}
+    assert {name: field.kind for name, field in settings["fields"].items()} == {"ad": "tokens", "user": "tokens"}
     assert re.search(r'ad = "tokens" +# 1 distinct, 50% missing', text)

@@ -6,6 +6,7 @@ import pytest
 import streamfm
 from streamfm.dashboard.view import Viewer
 from tests.commands import refusal, run
+from tests.internals import run_of, trainer_of
 
 
 @pytest.mark.parametrize(("labels", "cause"), [(["1", "", "", ""], "positive or missing"), ("000000123", "above 1")])
@@ -40,7 +41,7 @@ def test_nulls_as_databases_write_them_are_missing():
         event |= {"last": "0000-00-00 00:00:00", "price": "\\N"}
     learner = streamfm.Learner(label="y")
     assert np.isfinite(learner.learn(events)).all()
-    assert [field.kind for field in learner.state.schema.fields] == ["time", "number"]
+    assert [field.kind for field in trainer_of(learner).schema.fields] == ["time", "number"]
 
 
 def test_keys_that_are_data_are_not_listed_as_paths():
@@ -48,4 +49,4 @@ def test_keys_that_are_data_are_not_listed_as_paths():
     learner.learn(
         [{"y": n % 2, "ad": n % 3, "app": {"v": 1}, "to": {"a.b@example.com": 1, f"id{n}": 1}} for n in range(99)]
     )
-    assert sorted(Viewer(learner).view()["learned"]["unused_paths"]) == ["app.v", "to.*"]
+    assert sorted(Viewer(run_of(learner)).view()["learned"]["unused_paths"]) == ["app.v", "to.*"]

@@ -2,7 +2,6 @@ import subprocess
 import sys
 
 import pytest
-from typer.main import get_command
 
 from streamfm.cli.commands import app
 from streamfm.cli.layers import layered
@@ -23,11 +22,11 @@ def imported_by(*arguments):
     return done.stdout, {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
 
 
-@pytest.mark.parametrize("words", list(every_command(get_command(app))), ids=" ".join)
+@pytest.mark.parametrize("words", list(every_command(app)), ids=" ".join)
 def test_help_imports_nothing_large(words):
     output, packages = imported_by(*words, "--help")
     assert output.startswith(" ".join(["Usage: streamfm", *words]))
-    assert packages & {"typer", "numba", "numpy", "pyarrow"} == {"typer"}
+    assert packages & {"click", "numba", "numpy", "pyarrow"} == {"click"}
 
 
 @pytest.mark.parametrize(("name", "text"), [("a.jsonl", '{"click":1,"site":"a"}\n'), ("a.csv", "click,site\n1,a\n")])
@@ -47,8 +46,8 @@ def test_a_variable_can_give_one_entry_of_a_table(monkeypatch):
     monkeypatch.setenv("STREAMFM_KAFKA__CLIENT_ID", "Ours")
     monkeypatch.setenv("STREAMFM_FIELDS__PRICE__KIND", "number")
     settings = layered({"kafka": ["client_rack=a"]})
-    assert settings.kafka == {"client_id": "Ours", "client_rack": "a"}
-    assert settings.fields["price"].kind == "number"
+    assert settings.sources.kafka == {"client_id": "Ours", "client_rack": "a"}
+    assert settings.events.fields["price"].kind == "number"
     monkeypatch.setenv("STREAMFM_FIELDS", "site")
     with pytest.raises(StreamfmError, match="STREAMFM_FIELDS__PRICE__KIND"):
         layered({})
@@ -64,4 +63,4 @@ def test_kafka_options_that_are_not_a_table_are_refused_and_not_shown(monkeypatc
 
 def test_a_variables_name_may_be_in_lower_case(monkeypatch):
     monkeypatch.setenv("streamfm_token", "open-sesame")
-    assert layered({}).token.get_secret_value() == "open-sesame"
+    assert layered({}).http.token.get_secret_value() == "open-sesame"

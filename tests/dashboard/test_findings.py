@@ -13,22 +13,25 @@ from streamfm.dashboard.view import Viewer
 from streamfm.errors import StreamfmError
 from streamfm.monitoring.history import extended, point_type
 from streamfm.simulation import AD_COLUMNS, Column, Traffic
+from streamfm.sources.opening import Sources
+from streamfm.sources.stream import Source
 from tests.events import log_loss, same_bits
+from tests.internals import run_of, shown_learner, trainer_of
 
 SETTINGS = {"label": "click", "slices": "device.os,ad.format,position"}
 
 
 def watched(first, **settings):
     """A learner whose points go by events, as for a file, so that the clock plays no part."""
-    learner = streamfm.Learner(**SETTINGS | settings)
+    learner = shown_learner(**SETTINGS | settings)
     learner.learn(first[:10_000])
-    learner.monitor.is_finite = True
+    run_of(learner).monitor.watch(Sources(Source(), until_end=True))
     learner.learn(first[10_000:])
     return learner
 
 
 def findings(learner):
-    return [finding["text"] for finding in Viewer(learner).view()["findings"]]
+    return [finding["text"] for finding in Viewer(run_of(learner)).view()["findings"]]
 
 
 def with_column(table, name, values):
@@ -64,8 +67,8 @@ def test_a_real_log_has_no_finding(datasets):
 def test_a_field_that_is_renamed_is_named_with_its_cause_until_it_is_back(traffic):
     past, future = traffic
     learner = watched(past)
-    learner.monitor.started_at -= 60
-    learner.monitor._looked_at = -np.inf
+    run_of(learner).monitor.recorder.started_at -= 60
+    run_of(learner).monitor.recorder._looked_at = -np.inf
     learner.learn(future[:20_000].rename_columns({"device.os": "device.os_name"}).to_pylist())
     text = findings(learner)[0]
     found = re.fullmatch(
@@ -89,7 +92,9 @@ def test_values_that_are_suddenly_new_are_named(traffic):
 def test_a_slice_that_the_model_cannot_follow_is_named(traffic):
     past, future = traffic
     learner = watched(past)
-    learner.state.rates = learner.state.rates._replace(linear=np.float32(0), cross=np.float32(0), gain=np.float32(0))
+    trainer_of(learner).rates = trainer_of(learner).rates._replace(
+        linear=np.float32(0), cross=np.float32(0), gain=np.float32(0)
+    )
     is_lost = pc.equal(future["ad.format"], "video").to_numpy() & (np.arange(len(future)) % 2 == 0)
     learner.learn(with_column(future, "click", future["click"].to_numpy() * ~is_lost))
     assert any(
@@ -122,7 +127,7 @@ def test_recent_figures_equal_plain_sums_and_the_shadow_is_a_real_lr(traffic):
     table = traffic[0][:60_000]
     learner, clicks = streamfm.Learner(**SETTINGS, chart_every="1h"), table["click"].to_numpy()
     scores, plain = learner.learn(table), streamfm.Learner(label="click", model="lr").learn(table)
-    learned = Viewer(learner).view()["learned"]
+    learned = Viewer(run_of(learner)).view()["learned"]
     assert learned["recent"]["logloss"] == pytest.approx(log_loss(clicks, scores))
     assert learned["recent"]["shadow_logloss"] == pytest.approx(log_loss(clicks, plain))
     assert learned["recent"]["normalised_entropy"] == pytest.approx(
@@ -147,9 +152,9 @@ def test_monitoring_changes_nothing_that_is_learned_and_outlasts_a_restart(traff
     with watched(table[:20_000], store=store) as first:
         pass
     second, whole = streamfm.Learner(store=store), watched(table)
-    assert second.monitor.history.tobytes() == first.monitor.history.tobytes()
+    assert run_of(second).monitor.recorder.history.tobytes() == run_of(first).monitor.recorder.history.tobytes()
     second.learn(table[20_000:])
-    assert same_bits(second.state.model, whole.state.model)  # the shadow's weights too
+    assert same_bits(trainer_of(second).model, trainer_of(whole).model)  # the shadow's weights too
     unwatched = streamfm.Learner(label="click", monitor=False)
     unwatched.learn(table)
     assert (unwatched.score(table) == whole.score(table)).all()
@@ -160,9 +165,8 @@ def test_the_heat_map_finds_the_pair_that_matters():
     columns = {name: random.integers(0, 4, 40_000) for name in "abcde"}
     columns["click"] = random.random(40_000) < np.where(columns["b"] == columns["d"], 0.6, 0.1)
     learner = watched(pa.table(columns), slices="")
-    learner.wants_pair_effects = True
     learner.close()
-    pairs = np.array(Viewer(learner).view()["learned"]["pairs"])
+    pairs = np.array(Viewer(run_of(learner)).view()["learned"]["pairs"])
     assert pairs[1, 3] == pairs[3, 1] > 3 * np.sort(pairs.ravel())[-3]
 
 

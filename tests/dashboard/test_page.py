@@ -8,22 +8,21 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-import streamfm
 from streamfm.dashboard.app import dashboard_app
 from streamfm.web.server import listen, serving_in_background, url_of
 from tests.commands import eventually
 from tests.dashboard.browser import MARKUP, assert_painted, charts, losses, visiting
 from tests.events import ad_lines
+from tests.internals import run_of, shown_learner
 
 EVENTS = ad_lines(3000)
 
 
 @contextmanager
 def learning(port=0, **settings):
-    with streamfm.Learner(label="click", memory="16MiB", chart_every="50ms", **settings) as learner:
-        learner.wants_pair_effects = True
-        listener = listen(learner.settings, port)
-        with serving_in_background(dashboard_app(learner), listener):
+    with shown_learner(label="click", memory="16MiB", chart_every="50ms", **settings) as learner:
+        listener = listen(run_of(learner).settings.http, port)
+        with serving_in_background(dashboard_app(run_of(learner)), listener):
             yield learner, url_of(listener)
 
 
@@ -116,7 +115,7 @@ def test_the_page_asks_for_the_token_and_keeps_it_out_of_addresses(browser):
 def test_a_long_history_can_be_narrowed(browser):
     with learning() as (learner, url):
         add_points(learner)
-        learner.monitor.history["end"][0] -= 7200
+        run_of(learner).monitor.recorder.history["end"][0] -= 7200
         with visiting(browser, url) as page:
             expect(page.locator("#ranges button")).to_have_text(["5 min", "1 hour", "All"])
             assert losses(page)[0]["x"] < time.time() - 3600
@@ -158,4 +157,4 @@ def test_a_point_with_hardly_any_events_makes_no_spike():
             time.sleep(0.05)
             learner.learn(ad_lines(count))
         assert all(httpx.get(f"{url}/view.json").json()["learned"]["history"]["auc"])
-        assert 1 in learner.monitor.history["events"]
+        assert 1 in run_of(learner).monitor.recorder.history["events"]

@@ -11,6 +11,7 @@ from streamfm.errors import StreamfmError
 from tests.commands import train
 from tests.dashboard.browser import MARKUP, assert_painted, charts, losses, scrolls_sideways, visiting
 from tests.events import ad_lines, mixed_events
+from tests.internals import run_of, shown_learner
 
 PHONE = {"width": 360, "height": 740}
 
@@ -36,10 +37,9 @@ def test_a_report_opens_from_a_file_with_no_network_and_event_text_stays_text(br
 def test_the_heat_map_takes_the_most_fields(browser, tmp_path):
     events, kinds = mixed_events(200, 256, lists=False)
     report = tmp_path / "report.html"
-    with streamfm.Learner(label="y", fields=kinds, memory="128MiB") as learner:
-        learner.wants_pair_effects = True
+    with shown_learner(label="y", fields=kinds, memory="128MiB") as learner:
         learner.learn(events)
-    write_report(learner, report)
+    write_report(run_of(learner), report)
 
     with visiting(browser, report.as_uri()) as page:
         page.get_by_label("Show all 256 fields").check()
@@ -52,7 +52,7 @@ def test_the_heat_map_takes_the_most_fields(browser, tmp_path):
 def test_a_report_without_monitoring_says_so(browser, tmp_path):
     with streamfm.Learner(label="click", model="lr", memory="16MiB", monitor=False) as learner:
         learner.learn(ad_lines(1000))
-    write_report(learner, report := tmp_path / "report.html")
+    write_report(run_of(learner), report := tmp_path / "report.html")
     with visiting(browser, report.as_uri()) as page:
         expect(page.locator("#findings")).to_contain_text("Monitoring is turned off")
         assert not page.locator("canvas:visible").count()

@@ -123,7 +123,7 @@ def test_pods_have_the_room_that_the_docs_promise(objects, config_map, name, mod
     pod, settings = pod_of(objects, name), Settings.of(tomllib.loads(config_map["streamfm.toml"]))
     (container,) = pod["containers"]
     limit = int(container["resources"]["limits"]["memory"].removesuffix("Mi")) * MIB
-    assert limit > (models * settings.memory + rest) * (settings.workers if name == "scorer" else 1)
+    assert limit > (models * settings.model.memory + rest) * (settings.http.workers if name == "scorer" else 1)
     assert {"/var/cache/streamfm", "/tmp"} <= {mount["mountPath"] for mount in container["volumeMounts"]}
     assert pod["enableServiceLinks"] is False
 

@@ -12,6 +12,7 @@ from streamfm.sources.chunk import Spans
 from streamfm.sources.files.options import FileOptions
 from streamfm.sources.files.source import FileSource
 from streamfm.sources.objects import chunk_in_memory, chunks_of
+from streamfm.sources.stream import IDLE, PositionUpdate, chunks_in
 from tests.guard_page import before_guard_page
 
 
@@ -56,9 +57,22 @@ def read(schema, events):
     return featurized(schema, chunks_of(events, BATCH_EVENTS))
 
 
-def file_chunks(*paths, positions=None, **options):
+def file_chunks(*paths, **options):
+    return list(chunks_in(file_items(*paths, **options)))
+
+
+def positions_after(items):
+    moves = (
+        item.positions if isinstance(item, PositionUpdate) else item.positions_after()
+        for item in items
+        if item is not IDLE
+    )
+    return {origin: position for move in moves for origin, position in move.items()}
+
+
+def file_items(*paths, positions=None, **options):
     source = FileSource([str(path) for path in paths], FileOptions(**options))
-    return [chunk for chunk in source.read(positions or {}) if chunk is not None]
+    return list(source.read(positions or {}))
 
 
 def guarded_chunk(records):

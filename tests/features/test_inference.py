@@ -18,10 +18,12 @@ from streamfm.limits import MAX_FIELDS
 from streamfm.settings import Settings
 from streamfm.sources.objects import chunks_of
 from tests.features.support import file_chunks
+from tests.internals import trainer_of
 
 
 def kinds_in(chunks, **settings):
-    schema = choose_schema(Settings.of({"label": "y"} | settings), Sample.of(chunks), complete=True)
+    given = Settings.of({"label": "y"} | settings)
+    schema = choose_schema(given.events, given.join, Sample.of(chunks), complete=True)
     return {field.name: field.kind for field in schema.fields}
 
 
@@ -343,7 +345,7 @@ def test_fields_that_are_carried_over_are_not_inferred_again(tmp_path):
         learner.learn(table)
     with Learner(carry_from=tmp_path / "old") as learner:
         learner.learn(table.append_column("new row", pa.array(ROWS)).append_column("new", pa.array(ROWS % 5)))
-        assert [field.name for field in learner.state.schema.fields] == ["a", "new", "row", "site"]
+        assert [field.name for field in trainer_of(learner).schema.fields] == ["a", "new", "row", "site"]
     with Learner(carry_from=tmp_path / "old") as learner, pytest.raises(StreamfmError, match="'new' gives the"):
         learner.learn(table.append_column("new", table["y"]))
 

@@ -7,10 +7,10 @@ from collections import defaultdict
 import numpy as np
 
 import streamfm
-from streamfm.joining.settings import check_join_settings
 from streamfm.pipeline import train
+from streamfm.pipeline.run import Run
 from streamfm.settings import Settings
-from streamfm.sources.opening import open_source
+from tests.internals import learner_over, trainer_of
 
 START, WINDOW, GRACE = 1_700_000_000, 600, 60
 # Each impression has a feature of its own, `n`, whose weight moves the way of its label.
@@ -72,7 +72,9 @@ def labels_in(scorer, count):
 def stored_labels(store, count):
     learner = streamfm.Learner(store=store, clicks="any")
     learner.close(save=False)
-    assert set(learner.state.model.weights.linear[1 : learner.state.model.table.rows + 1, 1]) == {1.25}  # once each
+    assert set(trainer_of(learner).model.weights.linear[1 : trainer_of(learner).model.table.rows + 1, 1]) == {
+        1.25
+    }  # once each
     return labels_in(learner, count)
 
 
@@ -92,10 +94,9 @@ def config(path, **settings):
 
 def join_sources(impressions, clicks, on_progress=lambda learner: None, **settings):
     """What `streamfm train` does, in this process."""
-    learner = streamfm.Learner(Settings.of({"sources": str(impressions), "clicks": str(clicks), **settings}))
-    check_join_settings(learner.settings)
-    shown, clicked = (open_source([str(name)], learner.settings) for name in (impressions, clicks))
-    train(shown, learner, threading.Event(), lambda: on_progress(learner), clicked)
+    run = Run(Settings.of({"sources": str(impressions), "clicks": str(clicks), **settings}))
+    learner = learner_over(run)
+    train(run, run.open_sources(), threading.Event(), lambda: on_progress(learner))
     return learner
 
 

@@ -6,6 +6,7 @@ import pytest
 
 import streamfm
 from streamfm.simulation import Funnel, Traffic
+from tests.internals import run_of, trainer_of
 from tests.joining.support import START, WINDOW, click, impression, join, join_sources, labels_in, offline_join, steady
 
 
@@ -109,9 +110,13 @@ def test_served_calibration_holds_through_a_ten_minute_hole(tmp_path, store, win
     unseen, calibrations = funnel.traffic.take(20_000), {}
 
     def serve(learner):
-        if learner.snapshot and learner.snapshot.name not in calibrations and learner.state.events >= 400_000:
+        if (
+            run_of(learner).last_checkpoint
+            and run_of(learner).last_checkpoint.name not in calibrations
+            and trainer_of(learner).events >= 400_000
+        ):
             served = streamfm.load(store).score(unseen.table)
-            calibrations[learner.snapshot.name] = served.mean() / unseen.probabilities.mean()
+            calibrations[run_of(learner).last_checkpoint.name] = served.mean() / unseen.probabilities.mean()
 
     settings = {"join_on": "id", "time": "time", "ignore": "time", "window": window, "skip_outages": True}
     settings |= {"store": store, "checkpoint_every": 20_000, "memory": "64MiB"}

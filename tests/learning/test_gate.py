@@ -12,6 +12,7 @@ from streamfm.simulation import Traffic
 from streamfm.snapshots.store import Mark, Store
 from tests.commands import eventually, metric, refusal, run, running, train
 from tests.events import ad_lines, flipped, log_loss
+from tests.internals import run_of, trainer_of
 
 
 def learner_on(store, **settings):
@@ -30,7 +31,7 @@ def learner_on(store, **settings):
 def test_healthy_streams_are_always_published(store, model, traffic, events):
     with learner_on(store, model=model, checkpoint_every=10_000) as learner:
         learner.learn(Traffic(**traffic).take(events).table)
-    assert learner.state.gate.held_snapshots == 0
+    assert run_of(learner).publisher.gate.held_snapshots == 0
     assert streamfm.load(store).snapshot.startswith(f"{events // 10_000:010}")
 
 
@@ -39,7 +40,7 @@ def test_healthy_streams_are_always_published(store, model, traffic, events):
 def test_short_files_are_published(store, model, events, click_rate):
     with learner_on(store, model=model) as learner:
         learner.learn(ad_lines(events, click_rate=click_rate))
-    assert streamfm.load(store).snapshot == learner.snapshot.name
+    assert streamfm.load(store).snapshot == run_of(learner).last_checkpoint.name
 
 
 @pytest.mark.parametrize(("before", "after"), [(0.1, 0.04), (0.03, 0.1), (0.4, 0.6)])
@@ -47,7 +48,7 @@ def test_a_step_in_the_click_rate_is_drift(store, before, after):
     with learner_on(store) as learner:
         for rate in before, after:
             learner.learn(Traffic(click_rate=rate).take(200_000).table)
-    assert learner.state.gate.held_snapshots == 0
+    assert run_of(learner).publisher.gate.held_snapshots == 0
 
 
 @pytest.mark.parametrize(
@@ -70,20 +71,20 @@ def test_a_million_flipped_labels_latch_the_hold_until_the_labels_are_right_agai
     traffic, settings = Traffic(), {"model": model, "checkpoint_every": 100_000}
     with learner_on(store, **settings) as learner:
         learner.learn(traffic.take(200_000).table)
-    good = learner.snapshot.name
+    good = run_of(learner).last_checkpoint.name
 
     for _ in range(2):  # the hold survives a restart
         with learner_on(store, **settings) as learner:
             events = flipped(traffic.take(500_000).table)
             scores = learner.learn(events)
-        assert learner.state.gate.held_snapshots == 5
+        assert run_of(learner).publisher.gate.held_snapshots == 5
         assert streamfm.load(store).snapshot == good
     assert scores[-10_000:].mean() > 0.85  # it went on learning, and by its own measure is healthy
 
     with learner_on(store, **settings) as learner:
         learner.learn(traffic.take(300_000).table)
     assert learner.summary()["held"] is None
-    assert streamfm.load(store).snapshot == learner.snapshot.name
+    assert streamfm.load(store).snapshot == run_of(learner).last_checkpoint.name
     assert good in Store(store).names()
 
 
@@ -117,14 +118,14 @@ def test_clicks_that_stop_altogether_are_held(store):
 def test_a_diverging_model_is_never_published(store):
     with learner_on(store, linear_rate=100, gain_rate=0) as learner:
         learner.learn(ad_lines(60_000))
-    assert learner.state.gate.held_snapshots == 3
+    assert run_of(learner).publisher.gate.held_snapshots == 3
 
 
 def test_weights_that_are_not_finite_are_held_and_cannot_be_accepted(store, model):
     with learner_on(store, model=model) as learner:
         learner.learn(ad_lines(1000))
         good = learner.checkpoint()
-        learner.state.model.weights.linear[500, 0] = np.nan
+        trainer_of(learner).model.weights.linear[500, 0] = np.nan
         learner.checkpoint()
     assert streamfm.load(store).snapshot == good
     if model == "ffm":
@@ -166,7 +167,7 @@ def held_for_a_drop_in_clicks(store):
         learner.checkpoint()
         learner.learn(Traffic(click_rate=0.005).take(100_000).table)
     assert learner.summary()["held"]
-    return learner.snapshot.name
+    return run_of(learner).last_checkpoint.name
 
 
 @pytest.mark.parametrize("accept_first", [True, False])
@@ -185,7 +186,7 @@ def test_rewinding_to_an_accepted_snapshot_does_not_bring_its_hold_back(store):
     run("snapshots", "rewind", store, name)
     with learner_on(store) as learner:
         learner.learn(Traffic(click_rate=0.005).take(50_000).table)
-    assert learner.state.gate.held_snapshots == 0
+    assert run_of(learner).publisher.gate.held_snapshots == 0
 
 
 @pytest.mark.parametrize("change", [{}, {"ignore": "site"}])
@@ -195,7 +196,7 @@ def test_a_store_started_from_another_knows_flipped_labels(store, change):
         old.learn(traffic.take(10_000).table)
     with learner_on(store.with_name("new"), carry_from=store, **change) as new:
         new.learn(flipped(traffic.take(100_000).table))
-    assert new.state.gate.held_snapshots == 5
+    assert run_of(new).publisher.gate.held_snapshots == 5
 
 
 def test_a_click_feed_that_starts_late_is_not_held_against_the_model(store):
@@ -204,7 +205,7 @@ def test_a_click_feed_that_starts_late_is_not_held_against_the_model(store):
         early = traffic.take(20_000).table
         learner.learn(early.set_column(0, "click", pc.multiply(early["click"], 0)))
         learner.learn(traffic.take(60_000).table)
-    assert streamfm.load(store).snapshot == learner.snapshot.name
+    assert streamfm.load(store).snapshot == run_of(learner).last_checkpoint.name
 
 
 def test_the_model_that_ends_a_hold_is_no_worse_than_a_constant(store):

@@ -9,6 +9,7 @@ from streamfm.errors import StreamfmError
 from streamfm.simulation import Traffic
 from tests.commands import refusal, train
 from tests.events import log_loss, same_bits
+from tests.internals import trainer_of
 
 EVENTS = [
     {"y": 1, "type": "track", "app": {"id": 7}, "tags": ["a", "b"], "test": False},
@@ -77,5 +78,5 @@ def test_the_same_events_are_dropped_however_they_are_cut_or_resumed(store):
         first.learn(table[:1234])
     with streamfm.Learner(store=store) as second:
         second.learn(table[1234:].to_pylist())
-    assert same_bits(whole.state.model, second.state.model)
+    assert same_bits(trainer_of(whole).model, trainer_of(second).model)
     assert second.summary()["left_out_by_reason"]["down_sampled"] == pytest.approx(9000 * 0.9 * 0.7, rel=0.05)

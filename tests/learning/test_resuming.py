@@ -8,6 +8,7 @@ from streamfm.simulation import Traffic
 from streamfm.snapshots.store import Store
 from tests.commands import refusal, running, train
 from tests.events import ad_lines, exported, log_loss
+from tests.internals import run_of, trainer_of
 
 FIRST = {"label": "click", "ignore": "user.id", "number": "user.visits"}
 
@@ -52,13 +53,13 @@ def test_memory_rates_and_intervals_may_change_and_are_otherwise_kept(trained, s
         assert learner.score(ad_lines(100)).tolist() == trained.score(ad_lines(100)).tolist()
         learner.learn(ad_lines(100))
     with streamfm.Learner(store=store) as learner:
-        assert learner.settings.memory == 128 << 20
-        assert (learner.state.rates.linear, learner.state.rates.l2) == (0.5, np.float32(0.001))
+        assert run_of(learner).settings.model.memory == 128 << 20
+        assert (trainer_of(learner).rates.linear, trainer_of(learner).rates.l2) == (0.5, np.float32(0.001))
 
 
 def test_a_smaller_budget_keeps_the_most_used_rows(trained, store):
     with streamfm.Learner(store=store, memory="100KiB") as learner:
-        table, before = learner.state.model.table, exported(trained.state.model, 1)["uses"]
+        table, before = trainer_of(learner).model.table, exported(trainer_of(trained).model, 1)["uses"]
         assert table.rows == table.capacity < len(before) / 4
         assert sorted(table.uses[1:]) == sorted(before)[-table.rows :]
         learner.learn(ad_lines(5000, seed=1))
@@ -83,16 +84,16 @@ def test_from_gives_a_head_start_after_a_change(store, change):
     events = traffic.take(10_000).table
     carried, fresh = streamfm.Learner(carry_from=store, **change), streamfm.Learner(**FIRST | change)
     losses = [log_loss(events["click"].to_numpy(), learner.learn(events)) for learner in (carried, fresh)]
-    assert carried.state.schema == fresh.state.schema
-    assert carried.state.model.shape == fresh.state.model.shape
+    assert trainer_of(carried).schema == trainer_of(fresh).schema
+    assert trainer_of(carried).model.shape == trainer_of(fresh).model.shape
     assert losses[0] < 0.98 * losses[1]
 
 
 def test_from_moves_each_fields_factors_to_its_new_place(trained, store):
     new = streamfm.Learner(carry_from=store, ignore="user.id,ad.advertiser")
     new.learn([])
-    assert trained.state.schema.fields[1:] == new.state.schema.fields
-    np.testing.assert_array_equal(exported(new.state.model)["v"], exported(trained.state.model)["v"][:, 1:])
+    assert trainer_of(trained).schema.fields[1:] == trainer_of(new).schema.fields
+    np.testing.assert_array_equal(exported(trainer_of(new).model)["v"], exported(trainer_of(trained).model)["v"][:, 1:])
 
 
 def test_from_carries_positions_and_the_same_command_then_resumes(log_file, store, tmp_path):
@@ -109,7 +110,7 @@ def test_a_mistyped_weight_is_refused_on_resuming(trained, store, log_file):
     assert "the weight 'wieght' is not in the events" in refusal(
         "train", log_file, "--store", store, "--weight", "wieght"
     )
-    assert Store(store).names() == [trained.snapshot.name]
+    assert Store(store).names() == [run_of(trained).last_checkpoint.name]
 
 
 def test_from_does_not_silently_leave_out_a_field_that_is_no_longer_ignored(trained, store):

@@ -7,6 +7,7 @@ import streamfm
 from streamfm.snapshots.store import Store
 from tests.commands import refusal, run, train
 from tests.events import ad_lines, same_bits, stored_model
+from tests.internals import trainer_of
 
 NOON = 1_772_366_400  # 2026-03-01T12:00Z
 BAD = range(10_000, 20_000)
@@ -40,7 +41,7 @@ def test_rewinding_and_skipping_gives_the_model_of_the_clean_events(held, store,
 
     clean = streamfm.Learner(label="click", ignore="at")
     clean.learn(events[: BAD.start] + events[BAD.stop :])
-    assert same_bits(stored_model(store), clean.state.model)
+    assert same_bits(stored_model(store), trainer_of(clean).model)
     assert streamfm.load(store).snapshot == summary["snapshot"]
     assert "14:46:40Z up to" in run("snapshots", "rewind", store, 1).stderr
     assert "skipped" not in run("snapshots", "rewind", store, 1, "--forget-skips").stderr

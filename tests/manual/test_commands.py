@@ -10,11 +10,10 @@ from pathlib import Path
 
 import httpx
 import pytest
-import typer
 
 from streamfm.cli.commands import app
 from streamfm.cli.layers import layered
-from streamfm.settings import Settings
+from streamfm.settings import SETTINGS
 from tests.commands import run, running, when_ready
 from tests.manual.pages import PAGES, blocks
 
@@ -61,11 +60,11 @@ def commands_of(page):
 
 def parse(arguments):
     """Raises unless the command and its flags exist, and their values are valid settings."""
-    command = typer.main.get_command(app)
+    command = app
     while hasattr(command, "commands"):
         command, arguments = command.commands[arguments[0]], arguments[1:]
     given = command.make_context("streamfm", arguments).params
-    layered({name: value for name, value in given.items() if name in Settings.model_fields})
+    layered({name: value for name, value in given.items() if name in SETTINGS})
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands_of(page)], ids=lambda page: page.name)

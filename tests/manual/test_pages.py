@@ -7,7 +7,7 @@ import tomllib
 import pytest
 
 import streamfm
-from streamfm.settings import Settings
+from streamfm.settings import SETTINGS, Settings
 from tests.manual.pages import PAGES, ROOT, blocks
 
 
@@ -27,12 +27,12 @@ def test_the_packages_example_runs():
 
 @pytest.mark.parametrize("code", examples("toml"))
 def test_toml_examples_are_valid_settings(code):
-    assert Settings.of(tomllib.loads(code)).model_fields_set
+    assert Settings.of(tomllib.loads(code)).given
 
 
 def test_every_setting_is_described():
     first_cells = " ".join(re.findall(r"^\|(.*?)\|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE))
-    assert set(re.findall(r"`(\w+)`", first_cells)) == set(Settings.model_fields)
+    assert set(re.findall(r"`(\w+)`", first_cells)) == set(SETTINGS)
 
 
 def test_each_guarantee_names_a_test_that_exists():

@@ -14,6 +14,7 @@ from streamfm.snapshots.manifest import FORMAT, encode_manifest
 from streamfm.snapshots.store import Store
 from streamfm.sources.kafka.partitions import saved_partitions
 from tests.commands import run, train
+from tests.internals import run_of, trainer_of
 
 # Processors and kernels round differently.
 ROUNDING = 1e-4
@@ -39,8 +40,8 @@ def test_a_learner_resumes_with_all_that_it_knew(expected, model):
     with streamfm.Learner(store=model, memory="16MiB") as learner:
         assert learner.score(expected["probes"]).tolist() == pytest.approx(counts.pop("scores"), rel=ROUNDING)
         assert {name: learner.summary()[name] for name in counts} == pytest.approx(counts)
-        assert learner.monitor.history["events"].sum() == counts["learned"]
-        assert learner.state.gate.references
+        assert run_of(learner).monitor.recorder.history["events"].sum() == counts["learned"]
+        assert run_of(learner).publisher.gate.references
 
 
 @pytest.mark.parametrize("store", ["lr", "poly2", "fm", "ffm", "join"])
@@ -52,7 +53,7 @@ def test_every_stored_number_outlasts_a_resume(expected, store):
         return {(number, name): tensor for number, piece in pieces for name, tensor in piece.items()}
 
     with streamfm.Learner(store=store, **{"clicks": "clicks.jsonl"} if store == "join" else {}) as learner:
-        before = tensors_of(learner.snapshot)
+        before = tensors_of(run_of(learner).last_checkpoint)
         after = tensors_of(Store(store).manifest(learner.checkpoint()))
     for (number, name), tensor in before.items():
         np.testing.assert_array_equal(after[number, name], tensor, err_msg=name)
@@ -90,10 +91,10 @@ def test_members_of_format_1_that_its_archive_leaves_empty(expected):
     path.write_bytes(encode_manifest(stored))
 
     with streamfm.Learner(store="join", clicks="clicks.jsonl") as learner:
-        (partition,) = saved_partitions(learner.positions, "shown")
+        (partition,) = saved_partitions(run_of(learner).positions, "shown")
         assert (partition.name, partition.topic_id) == ("shown[2]", UUID(topic_id))
         assert (partition.offset, partition.epoch) == (70, 3)
-        assert (learner.state.schema.where, learner.state.schema.explode) == ((("type", ("view",)),), "imp")
-        assert learner.skipped_times == [(1, 2)]
+        assert (trainer_of(learner).schema.where, trainer_of(learner).schema.explode) == ((("type", ("view",)),), "imp")
+        assert trainer_of(learner).skipped.ranges == [(1, 2)]
         assert [learner.summary()[name] for name in ("left_out", "rejected", "held")] == [15, 16, NOT_FINITE]
     assert NOTHING_LEARNED == "nothing has been learned yet"

@@ -6,8 +6,7 @@ import httpx
 import pytest
 
 import streamfm
-from streamfm.snapshots.blobs import open_blobs
-from streamfm.snapshots.store import Store
+from streamfm.snapshots.store import Store, open_blobs
 from tests.commands import eventually, run, running, when_ready
 from tests.events import ad_lines
 from tests.s3.server import BUCKET, READER, WRITER

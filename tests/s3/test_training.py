@@ -8,6 +8,7 @@ import streamfm
 from streamfm.snapshots.store import Store
 from tests.commands import eventually, refusal, run, running, train
 from tests.events import ad_lines, same_bits, stored_model
+from tests.internals import run_of
 from tests.s3.server import READER, WRITER
 
 
@@ -38,7 +39,7 @@ def test_a_scorer_follows_deltas_while_retention_runs_beside_them(store):
         scorer.close()
         assert scorer.score(ad_lines(100)).tolist() == learner.score(ad_lines(100)).tolist()
     assert first not in Store(store).names()
-    assert learner.checkpoints.failures == 0
+    assert run_of(learner).publisher.failures == 0
     run("snapshots", "verify", store)
 
 
@@ -55,7 +56,7 @@ def test_a_second_learner_is_refused_and_takes_over_after_a_kill(log_file, store
 def test_a_learner_that_was_taken_over_stops_without_publishing(store, short_leases):
     old = streamfm.Learner(label="click", store=store, checkpoint_every=2000)
     old.learn(ad_lines(2000))
-    old.checkpoints.finish()
+    run_of(old).publisher.finish()
     with streamfm.Learner(store=store):
         names = Store(store).names()
         with pytest.raises(streamfm.StreamfmError, match="taken over"):
@@ -67,14 +68,14 @@ def test_a_learner_that_was_taken_over_stops_without_publishing(store, short_lea
 def test_both_sides_ride_out_an_outage(store, proxy):
     with streamfm.Learner(label="click", store=store, memory="1MiB", checkpoint_every=2000) as learner:
         learner.learn(ad_lines(2000))
-        learner.checkpoints.finish()
+        run_of(learner).publisher.finish()
         scorer = streamfm.load(store, follow=True)
         before = scorer.score({})
 
         proxy.meddle = lambda request, forward: (503, "", b"")
         learner.learn(ad_lines(2000, seed=1))
         eventually(lambda: scorer.load_failures)
-        assert learner.checkpoints.failures == 1
+        assert run_of(learner).publisher.failures == 1
         assert scorer.score({}) == before
 
         proxy.mend()

@@ -12,6 +12,7 @@ from streamfm.snapshots.manifest import FORMAT, encode_manifest
 from streamfm.snapshots.store import Store
 from tests.commands import COMMAND, eventually, refusal, run, train
 from tests.events import ad_lines, same_bits, stored_model
+from tests.internals import run_of
 
 
 def flip_a_bit(path, at):
@@ -40,7 +41,7 @@ def test_damage_to_any_file_falls_back_to_the_snapshot_before(store, model, dama
             DAMAGE[damage](path, at)
             resumed = streamfm.Learner(store=store)
             resumed.close(save=False)
-            assert resumed.snapshot.name == before
+            assert run_of(resumed).last_checkpoint.name == before
             assert streamfm.load(store).snapshot == (
                 before if path.suffix == ".json" or "weights" in path.name else newest
             )
@@ -83,7 +84,7 @@ def test_a_following_scorer_keeps_its_model_past_a_damaged_snapshot(store):
 def test_a_newer_format_is_refused_rather_than_passed_over(store):
     with streamfm.Learner(label="click", store=store, checkpoint_every=2000) as learner:
         learner.learn(ad_lines(4000))
-    manifest = learner.snapshot
+    manifest = run_of(learner).last_checkpoint
     later = {"format": FORMAT + 1, "name": manifest.name}
     (store / "manifests" / f"{manifest.name}.json").write_bytes(encode_manifest(later))
     with pytest.raises(streamfm.StreamfmError, match="needs a newer streamfm"):
@@ -125,11 +126,11 @@ def test_a_learner_rides_out_a_full_disk(small_disk):
     store, filler = small_disk / "store", small_disk / "filler"
     with streamfm.Learner(label="click", store=store, memory="300KiB", checkpoint_every=2000) as learner:
         learner.learn(ad_lines(2000))
-        good = learner.snapshot.name
+        good = run_of(learner).last_checkpoint.name
         with pytest.raises(OSError, match="No space"):
             filler.write_bytes(bytes(9 << 20))
         learner.learn(ad_lines(4000, seed=1))
-        assert learner.checkpoints.failures == 2
+        assert run_of(learner).publisher.failures == 2
         assert Store(store).names() == [good] == [streamfm.load(store).snapshot]
         filler.unlink()
         learner.learn(ad_lines(2000, seed=2))

@@ -10,6 +10,7 @@ from streamfm.simulation import Traffic
 from streamfm.snapshots.store import Store
 from tests.commands import eventually, refusal, run
 from tests.events import ad_lines, exported, flipped, same_bits
+from tests.internals import run_of, trainer_of
 
 
 def learner_on(store, **settings):
@@ -37,7 +38,7 @@ def test_base_plus_deltas_equals_full(store, model, memory):
             assert Store(store).manifest(name).parent
             if step != 3:  # so that it must once catch up by two
                 follower.refresh()
-                assert by_key(follower.current().model) == by_key(learner.state.model)
+                assert by_key(follower.current().model) == by_key(trainer_of(learner).model)
         assert (learner.summary()["evictions"] > 0) == (memory == "60KiB")
         events = traffic.take(500).table
         assert (
@@ -61,7 +62,7 @@ def test_publishing_changes_nothing_that_is_learned(store, model):
     plain, lines = streamfm.Learner(label="click", model=model, memory="100KiB"), ad_lines(12_000)
     with learner_on(store, model=model, memory="100KiB", publish_every=2000) as publishing:
         assert publishing.learn(lines).tobytes() == plain.learn(lines).tobytes()
-    assert same_bits(plain.state.model, publishing.state.model)
+    assert same_bits(trainer_of(plain).model, trainer_of(publishing).model)
 
 
 def test_learning_goes_on_during_a_write_and_overdue_changes_merge(store, monkeypatch):
@@ -74,7 +75,7 @@ def test_learning_goes_on_during_a_write_and_overdue_changes_merge(store, monkey
         go_on.set()
         learner.publish()
         assert [Store(store).manifest(name).learned for name in Store(store).names()] == [2000, 4000, 12_000]
-        assert by_key(streamfm.load(store).current().model) == by_key(learner.state.model)
+        assert by_key(streamfm.load(store).current().model) == by_key(trainer_of(learner).model)
 
 
 def test_a_delta_larger_than_the_staging_buffer(store, monkeypatch):
@@ -83,7 +84,7 @@ def test_a_delta_larger_than_the_staging_buffer(store, monkeypatch):
         for seed in range(2):
             learner.learn(ad_lines(3000, seed=seed))
             learner.publish()
-        assert by_key(streamfm.load(store).current().model) == by_key(learner.state.model)
+        assert by_key(streamfm.load(store).current().model) == by_key(trainer_of(learner).model)
 
 
 def test_a_delta_that_cannot_be_written_is_followed_by_a_full_snapshot(store):
@@ -98,7 +99,7 @@ def test_a_delta_that_cannot_be_written_is_followed_by_a_full_snapshot(store):
         (store / "parts").unlink()
         (store / "away").rename(store / "parts")
         assert Store(store).manifest(learner.publish()).parent is None
-        assert by_key(streamfm.load(store).current().model) == by_key(learner.state.model)
+        assert by_key(streamfm.load(store).current().model) == by_key(trainer_of(learner).model)
 
 
 @pytest.mark.parametrize("lost", ["manifests/{}.json", "parts/{}.weights-1.safetensors"])
@@ -117,7 +118,7 @@ def test_a_missing_delta_is_refused_with_all_that_builds_on_it(store, lost):
         if "parts" in lost:
             assert "3 of the snapshots" in refusal("snapshots", "verify", store)
     follower.refresh()
-    assert follower.snapshot == learner.snapshot.name
+    assert follower.snapshot == run_of(learner).last_checkpoint.name
 
 
 def test_full_snapshots_bound_the_chain_and_retention_keeps_what_a_delta_needs(store, monkeypatch):
@@ -148,7 +149,7 @@ def test_a_restarted_learner_resumes_the_checkpoint_and_scorers_follow_it(store)
         resumed.learn(ad_lines(10))
         resumed.publish()
         follower.refresh()
-        assert by_key(follower.current().model) == by_key(resumed.state.model)
+        assert by_key(follower.current().model) == by_key(trainer_of(resumed).model)
 
 
 def test_deltas_pass_the_gate_too(store):
@@ -157,7 +158,7 @@ def test_deltas_pass_the_gate_too(store):
         for number in range(10):
             events = traffic.take(10_000).table
             learner.learn(events if number < 5 else flipped(events))
-            learner.checkpoints.wait()
+            run_of(learner).publisher.wait()
         assert learner.summary()["held"]
         assert streamfm.load(store).current().manifest.learned == 50_000
 
@@ -205,7 +206,7 @@ def test_an_interrupted_delta_ends_the_chain(store, monkeypatch):
             with pytest.raises(KeyboardInterrupt):
                 learner.publish()
         learner.publish()
-        assert by_key(streamfm.load(store).current().model) == by_key(learner.state.model)
+        assert by_key(streamfm.load(store).current().model) == by_key(trainer_of(learner).model)
 
 
 def test_a_follower_catches_up_with_deltas_too_large_to_keep(store, monkeypatch):
@@ -218,7 +219,7 @@ def test_a_follower_catches_up_with_deltas_too_large_to_keep(store, monkeypatch)
             learner.learn(ad_lines(1000, seed=seed))
             learner.publish()
             follower.refresh()
-            assert by_key(follower.current().model) == by_key(learner.state.model)
+            assert by_key(follower.current().model) == by_key(trainer_of(learner).model)
 
 
 def test_following_outlasts_any_error(store, monkeypatch):

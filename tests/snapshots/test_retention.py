@@ -8,10 +8,11 @@ import streamfm
 from streamfm.settings import Settings
 from streamfm.simulation import Traffic
 from streamfm.snapshots.manifest import Part
-from streamfm.snapshots.retention import thinned
+from streamfm.snapshots.retention import Retention, to_keep
 from streamfm.snapshots.store import Store
 from tests.commands import refusal, run
 from tests.events import ad_lines, flipped
+from tests.internals import run_of
 
 HOUR, DAY = 3600, 86_400
 
@@ -23,11 +24,14 @@ def ages_after(store):
         learner.learn(ad_lines(1))
 
     def simulate(days, **settings):
-        kept, settings = [], Settings.of(settings)
+        given = Settings.of(settings)
+        kept, retention = [], Retention.of(given.store, given.model.memory)
         for now in range(0, days * DAY, 300):
             weights = [Part(str(now), 10**6, 0)]
-            kept.append(msgspec.structs.replace(learner.snapshot, name=str(now), created=now, weights=weights))
-            kept = thinned(kept, {manifest.name for manifest in kept[-3:]}, settings)
+            kept.append(
+                msgspec.structs.replace(run_of(learner).last_checkpoint, name=str(now), created=now, weights=weights)
+            )
+            kept = to_keep(kept, {manifest.name for manifest in kept[-3:]}, retention)
         return [now - manifest.created for manifest in reversed(kept)]
 
     return simulate
@@ -82,4 +86,6 @@ def test_files_that_are_not_streamfms_are_left_alone(store):
     (store / "parts" / "0000000001-abcdef.weights-0.safetensors.unfinished").write_text("left by a crash")
     with streamfm.Learner(label="click", store=store) as learner:
         learner.learn(ad_lines(10))
-    assert [path.name for path in store.glob("parts/*") if learner.snapshot.name not in path.name] == ["notes.txt"]
+    assert [path.name for path in store.glob("parts/*") if run_of(learner).last_checkpoint.name not in path.name] == [
+        "notes.txt"
+    ]

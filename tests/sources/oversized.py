@@ -12,21 +12,22 @@ from streamfm.errors import Reason, StreamfmError
 from streamfm.features.batch import BATCH_EVENTS
 from streamfm.features.featurizer import Featurizer
 from streamfm.features.inference import choose_schema
-from streamfm.features.inference.read_ahead import first_chunks
+from streamfm.features.inference.read_ahead import read_ahead
 from streamfm.features.inference.sample import Sample
 from streamfm.settings import Settings
 from streamfm.sources.opening import open_source
+from streamfm.sources.stream import chunks_in
 
 SPARE_BYTES = 400 << 20
 
 
 def outcome(name):
     settings, reasons = Settings.of({"label": "y", "ignore": "junk"}), Counter()
-    source = open_source([name], settings)
-    chunks = filter(None, source.read({}))
+    source = open_source([name], settings.sources, settings.paths)
+    chunks = chunks_in(source.read({}))
     try:
-        sample = first_chunks(chunks, source.status, lambda: None, inferring=True)
-        featurize = Featurizer(choose_schema(settings, Sample.of(sample), complete=False))
+        sample = read_ahead(chunks, source.status, lambda: None, inferring=True)
+        featurize = Featurizer(choose_schema(settings.events, settings.join, Sample.of(sample), complete=False))
         for part in (part for some in (sample, chunks) for chunk in some for part in chunk.split(BATCH_EVENTS)):
             reasons.update(featurize(part).reason.tolist())
     except StreamfmError as error:

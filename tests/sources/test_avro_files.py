@@ -8,7 +8,8 @@ import pytest
 from streamfm.cli.replay import _as_json
 from streamfm.errors import Reason, StreamfmError
 from streamfm.sources.avro import container
-from tests.features.support import featurized, file_chunks, read, schema_of
+from streamfm.sources.stream import chunks_in
+from tests.features.support import featurized, file_chunks, file_items, positions_after, read, schema_of
 from tests.sources.avro_support import encoded, record_of
 
 SYNC = b"0123456789abcdef"
@@ -94,9 +95,9 @@ def test_only_what_was_appended_is_read(path):
     positions = {}
     for numbers in (range(0), range(300), range(300, 450), range(0)):
         write(path, numbers)
-        chunks = file_chunks(path, positions=positions)
-        assert numbers_in(chunks) == list(numbers)
-        positions |= {chunk.origin: chunk.position_after(len(chunk)) for chunk in chunks}
+        items = file_items(path, positions=positions)
+        assert numbers_in(chunks_in(items)) == list(numbers)
+        positions |= positions_after(items)
 
 
 def test_text_that_is_not_utf8_costs_one_record(path):

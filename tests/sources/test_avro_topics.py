@@ -17,6 +17,7 @@ from streamfm.sources.avro.registry import Registry
 from streamfm.sources.avro.topics import TopicDecoder
 from streamfm.sources.avro.wire import flag_framed
 from streamfm.sources.opening import open_source
+from streamfm.sources.stream import IDLE, chunks_in
 from tests.commands import run, running, train
 from tests.sources.avro_support import encoded, header, mock_registry, record_of, topic_chunk
 from tests.sources.kafka.support import produce
@@ -49,7 +50,7 @@ def evolving(count):
 
 def outcomes(chunks):
     """Each record as a dict, or its flaw."""
-    chunks = [chunk for chunk in chunks if chunk is not None]
+    chunks = chunks_in(chunks)
     return [flaw or json.loads(chunk.raw.record(at)) for chunk in chunks for at, flaw in enumerate(chunk.flaws)]
 
 
@@ -132,7 +133,7 @@ def test_an_outage_is_waited_out_and_told_once(registry, caplog):
 def test_a_silent_registry_does_not_block_the_reader(registry):
     registry.troubles = [answer := threading.Event()]
     stream = TopicDecoder(Registry(registry.url))(topic_chunk([ONE]))
-    assert [next(stream), next(stream)] == [None, None]
+    assert [next(stream), next(stream)] == [IDLE, IDLE]
     answer.set()
     assert outcomes(stream)[0]["site"] == "a"
 
@@ -181,7 +182,7 @@ def test_without_a_registry_the_cause_is_named():
     (chunk,) = flag_framed(topic_chunk([ONE, b"{}", b"\0", b""]))
     assert chunk.flaws.tolist() == [Reason.UNKNOWN_SCHEMA, 0, 0, 0]
     with pytest.raises(StreamfmError, match="--schema-registry"):
-        open_source(["kafka://127.0.0.1:9092/clicks"], Settings(format="avro"))
+        open_source(["kafka://127.0.0.1:9092/clicks"], Settings.of({"format": "avro"}).sources)
 
 
 def test_a_topic_trains_resumes_and_scores_like_its_json_twin(broker, registry, store, tmp_path):

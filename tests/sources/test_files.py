@@ -14,6 +14,7 @@ from streamfm.errors import StreamfmError
 from streamfm.limits import MAX_COLUMNS
 from streamfm.sources.files.options import FileOptions
 from streamfm.sources.files.source import FileSource
+from streamfm.sources.stream import chunks_in
 from tests.commands import train
 from tests.features.support import file_chunks
 
@@ -189,7 +190,7 @@ def test_a_fifo_delivers_each_line_as_it_arrives_and_has_no_position(tmp_path):
             fifo.write(b"b")
 
     threading.Thread(target=feed, daemon=True).start()
-    chunks = filter(None, FileSource([str(tmp_path / "fifo")], FileOptions()).read({}))
+    chunks = chunks_in(FileSource([str(tmp_path / "fifo")], FileOptions()).read({}))
     first = next(chunks)
     seen.set()
     assert (first.table.to_pylist(), first.position_after(1)) == (ROWS[:1], None)

@@ -16,6 +16,7 @@ from streamfm.sources.files.bookmarks import Bookmark
 from streamfm.sources.files.framing import frame_json_lines, frame_rows
 from streamfm.sources.files.options import FileOptions
 from streamfm.sources.files.text import TextReader
+from streamfm.sources.stream import chunks_in
 from tests.guard_page import before_guard_page
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=400)
@@ -58,7 +59,7 @@ def delivered(blocks, name="e.csv", **options):
     """Each record as (bytes, line, flaw, cells), and the position at the end."""
     reader = TextReader(name, "origin", iter(blocks), FileOptions(**options), Bookmark(name))
     records = []
-    for chunk in filter(None, reader.chunks()):
+    for chunk in filter(len, chunks_in(reader.chunks())):
         rows = [None] * len(chunk) if chunk.table is None else [[*row.values()] for row in chunk.table.to_pylist()]
         for index, (place, flaw, cells) in enumerate(zip(chunk.places, chunk.flaws, rows, strict=True)):
             record = b"" if flaw == Reason.TOO_LARGE else chunk.raw.record(index)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamfm.sources.files.json_arrays import JsonArray
-from tests.features.support import file_chunks
+from tests.features.support import file_chunks, file_items, positions_after
 from tests.guard_page import before_guard_page
 from tests.sources.test_framing import delivered, in_blocks
 
@@ -41,14 +41,14 @@ def test_damaged_text_is_framed_within_its_bounds(text, final):
 def test_a_large_array_resumes_anywhere_and_after_growing(indent, tmp_path):
     path, events = tmp_path / "e.json", [{"n": n, "text": "x" * 50} for n in range(40_000)]
     path.write_text(json.dumps(events[:-1], indent=indent))
-    first, *_, last = file_chunks(path)
+    first, end = file_chunks(path)[0], positions_after(file_items(path))
     path.write_text(json.dumps(events, indent=indent))
     assert records_in(file_chunks(path, positions={first.origin: first.position_after(7)})) == events[7:]
-    assert records_in(file_chunks(path, positions={last.origin: last.position_after(0)})) == events[-1:]
+    assert records_in(file_chunks(path, positions=end)) == events[-1:]
 
 
 def test_every_element_keeps_its_place_and_a_cut_one_is_left_for_later(tmp_path):
     (path := tmp_path / "e.json").write_text('[{"a": 1}, null, [1, 2], "x,y", {"a":')
-    *chunks, end = file_chunks(path)
-    assert (records_in(chunks), end.position_after(0)["unfinished"]) == ([{"a": 1}, None, [1, 2], "x,y"], True)
+    chunks, (end,) = file_chunks(path), positions_after(file_items(path)).values()
+    assert (records_in(chunks), end["unfinished"]) == ([{"a": 1}, None, [1, 2], "x,y"], True)
     assert sum(map(len, file_chunks(path, learning=False))) == 5

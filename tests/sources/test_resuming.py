@@ -13,8 +13,9 @@ from streamfm.sources.files import blocks
 from streamfm.sources.files.bookmarks import bookmarks_in
 from streamfm.sources.files.options import FileOptions
 from streamfm.sources.files.source import FileSource
+from streamfm.sources.stream import chunks_in
 from tests.commands import train
-from tests.features.support import file_chunks
+from tests.features.support import file_chunks, positions_after
 
 TEXTS = {
     "csv": '\ufeffy,a,b\r\n1,"two\nlines",x\r\n\r\nbroken\n0,"stray,x\n1,é,x\n\n0,"q""",x\n1,last,x',
@@ -43,9 +44,9 @@ class Runs:
 
     def read(self, *paths, **options):
         records = []
-        for chunk in filter(lambda chunk: chunk is not None, self._chunks(paths, options)):
-            records += records_in(chunk)
-            self.positions[chunk.origin] = json.loads(json.dumps(chunk.position_after(len(chunk))))
+        for item in self._chunks(paths, options):
+            records += [record for chunk in chunks_in([item]) for record in records_in(chunk)]
+            self.positions |= json.loads(json.dumps(positions_after([item])))
         return records
 
     def numbers(self, *paths):

@@ -124,9 +124,9 @@ def test_a_file_resumes_at_any_line(chunks):
 
 
 def test_the_format_implies_the_label_the_weight_and_the_fields(chunks):
-    implied = with_implied_settings(Settings(ignore="c"), chunks("1 |a x\n0 |b y |c z\n1 |d y |e :1\n"))
-    assert (implied.label, implied.weight, list(implied.fields)) == (LABEL, WEIGHT, ["a", "b"])
-    assert with_implied_settings(Settings(), chunks("y|a\n1|b c\n")) == Settings()
+    implied = with_implied_settings(Settings.of({"ignore": "c"}), chunks("1 |a x\n0 |b y |c z\n1 |d y |e :1\n"))
+    assert (implied["label"], implied["weight"], list(implied["fields"])) == (LABEL, WEIGHT, ["a", "b"])
+    assert with_implied_settings(Settings.of({}), chunks("y|a\n1|b c\n")) == Settings.of({})
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from streamfm.features.inference.scanning import scan
 from streamfm.features.inference.survey import Survey, survey
 from streamfm.features.paths import unindexed
 from streamfm.features.schema import Field, Schema
-from streamfm.settings import Settings
+from streamfm.settings import EventSettings, JoinSettings
 
 log = logging.getLogger(__name__)
 
@@ -18,31 +18,43 @@ _HEADER_ADVICE = "; if the header was mistaken, pass --header or --no-header"
 _TOY_EVENTS = 1000
 
 
-def choose_schema(settings: Settings, sample: Sample, complete: bool, kept: Sequence[Field] = ()) -> Schema:
+def choose_schema(
+    settings: EventSettings,
+    join: JoinSettings,
+    sample: Sample,
+    complete: bool,
+    *,
+    kept: Sequence[Field] = (),
+    from_source: bool = False,
+) -> Schema:
     """`complete` says that the sample is wide enough for a name that it lacks to be a mistake.
 
-    The `kept` fields are taken as they are, with nothing inferred about them.
+    The `kept` fields are taken as they are, with nothing inferred about them. Events `from_source` are no toy
+    example, so a field that gives their label away is always an error.
     """
     check_readable(settings, sample)
-    if settings.label is None and not settings.clicks:
+    if settings.label is None and not join.clicks:
         raise StreamfmError(f"name the label with --label, or the clicks with --clicks{_listing(sample)}")
-    check_names(settings, sample, complete)
-    fields = listed_fields(settings) if settings.fields else _accepted(settings, sample, survey(settings, sample, kept))
+    check_names(settings, join, sample, complete)
+    if settings.fields:
+        fields = listed_fields(settings)
+    else:
+        fields = _accepted(settings, sample, survey(settings, join, sample, kept), from_source)
     check_fields(settings, sample, complete, fields)
-    return Schema.of(fields, settings)
+    return Schema.of(fields, settings, join)
 
 
-def check_readable(settings: Settings, sample: Sample) -> None:
+def check_readable(settings: EventSettings, sample: Sample) -> None:
     if sample.rejected and not sample.events and not settings.fields:
         reason = sample.rejected.most_common(1)[0][0]
         advice = _HEADER_ADVICE if reason == Reason.WRONG_CELL_COUNT else ""
         raise StreamfmError(f"none of the first records can be read; in a typical one, {reason.explanation}{advice}")
 
 
-def check_names(settings: Settings, sample: Sample, complete: bool) -> None:
+def check_names(settings: EventSettings, join: JoinSettings, sample: Sample, complete: bool) -> None:
     named: dict[str, list[str | None]] = {
-        "label": [None if settings.clicks else settings.label],
-        "id": [*settings.join_on] if settings.clicks else [],
+        "label": [None if join.clicks else settings.label],
+        "id": [*join.join_on] if join.clicks else [],
         "weight": [settings.weight],
         "time": [settings.time],
     }
@@ -55,7 +67,7 @@ def check_names(settings: Settings, sample: Sample, complete: bool) -> None:
                 raise StreamfmError(f"the {role} {name!r} is not in the events{hint}")
 
 
-def check_fields(settings: Settings, sample: Sample, complete: bool, fields: Sequence[Field]) -> None:
+def check_fields(settings: EventSettings, sample: Sample, complete: bool, fields: Sequence[Field]) -> None:
     if not fields:
         raise StreamfmError("the events have no field to learn from besides the label")
     for field in fields:
@@ -65,7 +77,7 @@ def check_fields(settings: Settings, sample: Sample, complete: bool, fields: Seq
             log.warning("the field %r is in no sampled event%s", field.path, suggestion(field.path, sample.values))
 
 
-def _accepted(settings: Settings, sample: Sample, found: Survey) -> tuple[Field, ...]:
+def _accepted(settings: EventSettings, sample: Sample, found: Survey, from_source: bool) -> tuple[Field, ...]:
     for name, why in found.ids.items():
         log.info("%r is left out as a per-event id: %s; --category keeps it", name, why)
     for name in found.unrepeated:
@@ -80,7 +92,7 @@ def _accepted(settings: Settings, sample: Sample, found: Survey) -> tuple[Field,
         # Examples in Python are often a few events, or one field, made to be learned perfectly.
         others = scan(settings, sample, [field for field in found.fields if field.name not in found.leaks], None)
         has_more = any(column.distinct > 1 or column.field.kind == "value" for column in others.columns.values())
-        if settings.sources or (has_more and others.events > _TOY_EVENTS):
+        if from_source or (has_more and others.events > _TOY_EVENTS):
             raise StreamfmError(message)
         log.warning("%s", message)
     return found.fields

@@ -1,7 +1,7 @@
 """The settings that Vowpal Wabbit, libffm and libsvm text imply: its label, its weight and its fields."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from streamfm.errors import StreamfmError, suggestion
 from streamfm.limits import MAX_FIELDS
@@ -16,25 +16,25 @@ _SAMPLED_LABELS = 1000
 _FOR_ONE_FIELD = {"model": "fm", "gain_rate": 0.0}
 
 
-def with_implied_settings(settings: Settings, sample: Sequence[Chunk]) -> Settings:
+def with_implied_settings(given: Settings, sample: Iterable[Chunk]) -> Settings:
     """Each namespace in the sample becomes a `tokens` field, unless fields are listed. Other formats imply nothing."""
-    tables = [chunk.table for chunk in sample if chunk.is_sparse and chunk.table is not None and len(chunk)]
+    settings, tables = given.events, [chunk.table for chunk in sample if chunk.is_sparse and chunk.table is not None]
     if not tables:
-        return settings
+        return given
     if settings.label not in (None, LABEL):
         raise StreamfmError("in Vowpal Wabbit, libffm and libsvm text the label starts each line: leave out --label")
     _check_labels(tables[0][LABEL][:_SAMPLED_LABELS].to_pylist())
     implied = {"label": LABEL, "weight": settings.weight or WEIGHT}
     if settings.fields:
-        return settings.model_copy(update=implied)
+        return given.replacing(**implied)
     names = {name for table in tables for name in table.column_names} - {LABEL, *implied.values(), WEIGHT}
     for name in set(settings.ignore) - names:
         raise StreamfmError(f"the ignored field {name!r} is no namespace of the events{suggestion(name, names)}")
     if len(names := names - set(settings.ignore)) > MAX_FIELDS:
         raise StreamfmError(f"the events have {len(names)} namespaces or fields, and the limit is {MAX_FIELDS}")
     fields = dict.fromkeys(sorted(names), FieldSetting(kind="tokens"))
-    unset = {name: value for name, value in _FOR_ONE_FIELD.items() if name not in settings.model_fields_set}
-    return settings.model_copy(update={**implied, **(unset if len(fields) == 1 else {}), "fields": fields})
+    unset = {name: value for name, value in _FOR_ONE_FIELD.items() if name not in given.given}
+    return given.replacing(**implied, **(unset if len(fields) == 1 else {}), fields=fields)
 
 
 def _check_labels(labels: list[bytes]) -> None:

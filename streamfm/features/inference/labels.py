@@ -5,7 +5,7 @@ from typing import NamedTuple
 from streamfm.features.inference.listed import is_within
 from streamfm.features.inference.sample import Sample
 from streamfm.features.inference.scanning import scan
-from streamfm.settings import Settings
+from streamfm.settings import EventSettings
 
 _SPELLINGS = {"1", "0", "-1", "1.0", "0.0", "-1.0", "true", "false", "yes", "no"}
 _LABELLED = 0.9  # the share of events, at least
@@ -20,7 +20,7 @@ class Candidate(NamedTuple):
     rate: float
 
 
-def likely_labels(settings: Settings, sample: Sample) -> list[Candidate]:
+def likely_labels(settings: EventSettings, sample: Sample) -> list[Candidate]:
     """Paths with two outcomes, likeliest first: a click is rarer than most flags are."""
     paths = list(sample.values)
 

@@ -2,14 +2,14 @@
 
 from streamfm.errors import StreamfmError, suggestion
 from streamfm.features.schema import Field, Kind
-from streamfm.settings import Settings
+from streamfm.settings import EventSettings
 
 
 def is_within(path: str, names: tuple[str, ...]) -> bool:
     return any(path == name or path.startswith(f"{name}.") for name in names)
 
 
-def chosen_kinds(settings: Settings) -> dict[str, Kind]:
+def chosen_kinds(settings: EventSettings) -> dict[str, Kind]:
     by_kind: dict[Kind, tuple[str, ...]] = {
         "category": settings.category,
         "number": settings.number,
@@ -23,7 +23,7 @@ def chosen_kinds(settings: Settings) -> dict[str, Kind]:
     return kinds
 
 
-def listed_fields(settings: Settings) -> tuple[Field, ...]:
+def listed_fields(settings: EventSettings) -> tuple[Field, ...]:
     """Fields are kept in order of name, so that the order of keys, columns or settings changes no result."""
     kinds = chosen_kinds(settings)
     for name in kinds.keys() - settings.fields.keys():

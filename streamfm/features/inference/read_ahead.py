@@ -6,7 +6,14 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from streamfm.features.inference.sample import SAMPLE_RECORDS
-from streamfm.sources.chunk import BEHIND, Chunk, SourceStatus
+from streamfm.sources.chunk import Chunk
+from streamfm.sources.stream import (
+    BEHIND,
+    IDLE,
+    Item,
+    SourceStatus,
+    Stream,
+)
 from streamfm.wording import counted
 
 log = logging.getLogger(__name__)
@@ -21,24 +28,33 @@ _SAMPLE_SECONDS = 3
 _SECONDS_IF_FEW = 30
 
 
-def first_chunks(
-    chunks: Iterator[Chunk | None], status: SourceStatus, on_read: Callable[[], None], *, inferring: bool
-) -> deque[Chunk]:
-    sample, records, size, first_at = deque[Chunk](), 0, 0, None
-    for chunk in chunks:
+def read_ahead(
+    items: Iterator[Item], status: SourceStatus, on_read: Callable[[], None], *, inferring: bool
+) -> deque[Item]:
+    """The first items of a stream, without the idle ones."""
+    sample, records, size, first_at = deque[Item](), 0, 0, None
+    for item in items:
         on_read()
-        if chunk is not None:
-            sample.append(chunk)
-            records, size = records + len(chunk), size + chunk.size
+        if item is not IDLE:
+            sample.append(item)
+        if isinstance(item, Chunk):
+            records, size = records + len(item), size + item.size
         if records >= SAMPLE_RECORDS or size >= _SAMPLE_BYTES:
             break
         if records and status.bytes_total is None:
             first_at = first_at or time.monotonic()
             patience = _SAMPLE_SECONDS if records >= FEW_RECORDS else _SECONDS_IF_FEW
-            is_drained = chunk is None and BEHIND not in status.quiet.values()
+            is_drained = item is IDLE and BEHIND not in status.idle_seconds.values()
             if (is_drained and records >= _ENOUGH_RECORDS) or time.monotonic() > first_at + patience:
                 if records < _ENOUGH_RECORDS and inferring:
                     few = counted(records, "record")
                     log.warning("inferring the fields from only %s; a [fields] table can list them", few)
                 break
     return sample
+
+
+def replayed(sample: deque[Item], rest: Iterator[Item]) -> Stream:
+    """The whole stream again. The sample's memory is freed as it is passed."""
+    while sample:
+        yield sample.popleft()
+    yield from rest

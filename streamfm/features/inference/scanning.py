@@ -13,7 +13,7 @@ from streamfm.features.batch import BATCH_EVENTS, Batch
 from streamfm.features.featurizer import Featurizer
 from streamfm.features.inference.sample import SAMPLE_RECORDS, Sample
 from streamfm.features.schema import Field, Schema
-from streamfm.settings import Settings
+from streamfm.settings import EventSettings
 from streamfm.sources.chunk import Chunk
 
 _MOST_FEATURES = 4_000_000
@@ -66,7 +66,7 @@ class Scan(NamedTuple):
         return len(self.records)
 
 
-def scan(settings: Settings, sample: Sample, fields: Sequence[Field], label: str | None, most: int = 0) -> Scan:
+def scan(settings: EventSettings, sample: Sample, fields: Sequence[Field], label: str | None, most: int = 0) -> Scan:
     """Reads the first `most` records, by default all, and keeps those that meet `where`."""
     featurize = Featurizer(Schema(tuple(fields), label))
     nothing = Batch.allocate(np.zeros(0, np.uint8), 0)
@@ -99,7 +99,7 @@ def _columns(
         yield Column(field, keys[part], xs[part], clicked[records[part]], records[part])
 
 
-def _filtered(settings: Settings, parts: Iterator[Chunk]) -> Iterator[Chunk]:
+def _filtered(settings: EventSettings, parts: Iterator[Chunk]) -> Iterator[Chunk]:
     if not settings.where:
         yield from parts
         return

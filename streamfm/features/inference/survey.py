@@ -18,7 +18,7 @@ from streamfm.features.inference.spelling import Spelling, hours_covered, spelli
 from streamfm.features.paths import unindexed
 from streamfm.features.schema import Field, Kind
 from streamfm.limits import MAX_FIELDS
-from streamfm.settings import Settings
+from streamfm.settings import EventSettings, JoinSettings
 
 # Enough records to show that a column is an ordinary one: a share of all, and at least a count.
 _FIRST_SHARE, _FIRST_RECORDS = 0.06, 2000
@@ -42,13 +42,13 @@ class Survey(NamedTuple):
     """The fields that give the label away, and how."""
 
 
-def survey(settings: Settings, sample: Sample, kept: Sequence[Field] = ()) -> Survey:
-    sample, label = wanted(settings, sample), None if settings.clicks else settings.label
+def survey(settings: EventSettings, join: JoinSettings, sample: Sample, kept: Sequence[Field] = ()) -> Survey:
+    sample, label = wanted(settings, sample), None if join.clicks else settings.label
     given = {field.name: field for field in kept}
     given |= {name: Field(name, name, kind) for name, kind in chosen_kinds(settings).items()}
     if settings.time is not None and settings.time in sample.values:
         given.setdefault(settings.time, Field(settings.time, settings.time, "time"))
-    paths = _paths(settings, sample, set(given))
+    paths = _paths(settings, join.join_on, sample, set(given))
     spellings = {path: spelling_of(path, sample.values[path]) for path in paths if path not in given}
     labels = scan(settings, sample, [], label)
     found = _scan_unusual(settings, sample, [Field(path, path, "category") for path in spellings], label, labels)
@@ -75,14 +75,16 @@ def survey(settings: Settings, sample: Sample, kept: Sequence[Field] = ()) -> Su
     )
 
 
-def wanted(settings: Settings, sample: Sample) -> Sample:
+def wanted(settings: EventSettings, sample: Sample) -> Sample:
     """Of the records that meet `where`, if any does."""
     if settings.where and len(records := scan(settings, sample, [], None).records):
         return sample.among(records.astype(np.int64))
     return sample
 
 
-def _scan_unusual(settings: Settings, sample: Sample, fields: list[Field], label: str | None, labels: Scan) -> Scan:
+def _scan_unusual(
+    settings: EventSettings, sample: Sample, fields: list[Field], label: str | None, labels: Scan
+) -> Scan:
     """Of the fields that may be lists, per-event ids or leaks. The first records rule that out for most.
 
     `labels` is the scan of no field.
@@ -98,9 +100,9 @@ def _scan_unusual(settings: Settings, sample: Sample, fields: list[Field], label
     return scan(settings, sample, unusual, label) if unusual else labels
 
 
-def _paths(settings: Settings, sample: Sample, given: set[str]) -> list[str]:
+def _paths(settings: EventSettings, join_on: Sequence[str], sample: Sample, given: set[str]) -> list[str]:
     outcomes = [path for path in (settings.label, settings.weight) if path]
-    outcomes += [path for path in settings.join_on if _hardly_repeats(sample.values.get(unindexed(path), []))]
+    outcomes += [path for path in join_on if _hardly_repeats(sample.values.get(unindexed(path), []))]
     outcomes += [path for path, values in settings.where.items() if len(values) == 1]
     left_out, in_order = (*settings.ignore, *outcomes, *map(unindexed, outcomes)), sorted(sample.values)
 
@@ -121,7 +123,7 @@ def _hardly_repeats(values: list[str]) -> bool:
     return len(set(values)) > 0.9 * len(values)
 
 
-def _hours(settings: Settings, sample: Sample, spellings: dict[str, Spelling]) -> float:
+def _hours(settings: EventSettings, sample: Sample, spellings: dict[str, Spelling]) -> float:
     """The least that any column of times covers, since one of them may be a user's first visit."""
     if settings.time is not None and settings.time in sample.values:
         spellings = {settings.time: spelling_of(settings.time, sample.values[settings.time])}
@@ -130,7 +132,7 @@ def _hours(settings: Settings, sample: Sample, spellings: dict[str, Spelling]) -
 
 
 def _whole_kinds(
-    settings: Settings, sample: Sample, spellings: dict[str, Spelling], label: str | None
+    settings: EventSettings, sample: Sample, spellings: dict[str, Spelling], label: str | None
 ) -> dict[str, tuple[Kind, str]]:
     paths = [path for path, (form, numbers) in spellings.items() if form == "whole" and may_be_quantity(numbers)]
     if not paths:
@@ -148,7 +150,7 @@ def _whole_kinds(
 
 
 def _leaks(
-    settings: Settings, sample: Sample, found: Scan, single: dict[str, Spelling], label: str, labels: Scan
+    settings: EventSettings, sample: Sample, found: Scan, single: dict[str, Spelling], label: str, labels: Scan
 ) -> dict[str, str]:
     leaks = {path: leak_in(column, found.clicked) for path, column in found.columns.items()}
     numeric = [path for path, (form, _) in single.items() if form in ("fraction", "whole", "few")]

@@ -14,6 +14,10 @@ from streamfm.errors import StreamfmError
 from streamfm.sources.avro.decoder import Decoded, Decoder, packed
 from streamfm.sources.chunk import Chunk, Position
 from streamfm.sources.files.bookmarks import Bookmark
+from streamfm.sources.stream import (
+    IDLE,
+    Idle,
+)
 from streamfm.sources.tables import rows_to_take
 
 _MOST_BLOCK_BYTES = 64 << 20
@@ -31,7 +35,7 @@ class _File(io.BufferedReader):
 
 def read_avro(
     path: Path, origin: str, start: Bookmark, on_progress: Callable[[int], None]
-) -> Generator[Chunk | None, None, Bookmark]:
+) -> Generator[Chunk | Idle, None, Bookmark]:
     passed = start.lines
     with _File(io.FileIO(path)) as file:
         if not fastavro.is_avro(file):
@@ -44,7 +48,7 @@ def read_avro(
                 passed += len(records)
                 chunk = partial(Chunk, origin, f"{path} record", places, position_after=position_after)
                 if not len(records):
-                    yield None
+                    yield IDLE
                 elif isinstance(records, list):
                     raw, flaws = packed(records)
                     yield chunk(flaws, raw=raw)

@@ -16,12 +16,13 @@ import msgspec
 import urllib3
 
 from streamfm.errors import StreamfmError
+from streamfm.sources.stream import IDLE, Idle
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 # Yields None several times a second until it has the result.
-Waiting = Generator[None, None, T]
+Waiting = Generator[Idle, None, T]
 
 _TICK_SECONDS, _TIMEOUT_SECONDS = 0.1, 10
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
@@ -142,7 +143,7 @@ def idle(seconds: float) -> Waiting[None]:
     deadline = time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0:
         time.sleep(min(left, _TICK_SECONDS))
-        yield
+        yield IDLE
 
 
 def _in_background(call: Callable[[], T]) -> Waiting[T]:
@@ -157,7 +158,7 @@ def _in_background(call: Callable[[], T]) -> Waiting[T]:
 
     threading.Thread(target=run, name="schema registry", daemon=True).start()
     while not wait([future], _TICK_SECONDS).done:
-        yield
+        yield IDLE
     return future.result()
 
 

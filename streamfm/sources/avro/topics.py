@@ -12,6 +12,9 @@ from streamfm.sources.avro.decoder import FAULTS, Decoder, packed
 from streamfm.sources.avro.registry import Registry, Waiting, idle
 from streamfm.sources.avro.wire import HEADER_BYTES, first_bytes, schema_ids
 from streamfm.sources.chunk import Chunk
+from streamfm.sources.stream import (
+    Idle,
+)
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +33,8 @@ class TopicDecoder:
         self._decoders: dict[int, Decoder | None] = {}  # the least recently used comes first
         self._missing_until: dict[int, float] = {}
 
-    def __call__(self, chunk: Chunk) -> Iterator[Chunk | None]:
-        """The same records as JSON, and None while the registry is awaited."""
+    def __call__(self, chunk: Chunk) -> Iterator[Chunk | Idle]:
+        """The same records as JSON, and `IDLE` while the registry is awaited."""
         if chunk.raw is None or ((first_bytes(chunk.raw) == ord("{")) | (chunk.flaws != 0)).all():
             yield chunk
         else:

@@ -1,9 +1,8 @@
 """How to read files, as far as the settings say."""
 
 from dataclasses import dataclass
-from typing import Literal
 
-FormatName = Literal["json", "csv", "parquet", "avro", "vw", "libffm", "libsvm"]
+from streamfm.settings import FormatName
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,10 @@ import pyarrow.parquet
 
 from streamfm.sources.chunk import Chunk, Position
 from streamfm.sources.files.bookmarks import Bookmark
+from streamfm.sources.stream import (
+    IDLE,
+    Idle,
+)
 from streamfm.sources.tables import rows_to_take
 
 _FIRST_ROWS, _MOST_ROWS = 16, 4000
@@ -18,7 +22,7 @@ _FIRST_ROWS, _MOST_ROWS = 16, 4000
 
 def read_parquet(
     path: Path, origin: str, start: Bookmark, on_progress: Callable[[int], None]
-) -> Generator[Chunk | None, None, Bookmark]:
+) -> Generator[Chunk | Idle, None, Bookmark]:
     def position_after(first: int, count: int) -> Position:
         return msgspec.structs.replace(start, lines=first + count).position()
 
@@ -36,6 +40,6 @@ def read_parquet(
             yield (
                 Chunk(origin, f"{path} row", places, flaws, partial(position_after, first), table=table)
                 if len(table)
-                else None
+                else IDLE
             )
     return msgspec.structs.replace(start, lines=passed)

@@ -4,22 +4,28 @@ import glob
 import logging
 import os
 import sys
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from streamfm.errors import StreamfmError
-from streamfm.sources.chunk import Chunk, Positions, Source
+from streamfm.sources.chunk import Chunk, Positions
 from streamfm.sources.files.blocks import READ_ERRORS, Blocks, file_blocks, pipe_blocks, recoded
 from streamfm.sources.files.bookmarks import Bookmark, bookmarks_in, find_bookmark, stamp_of
 from streamfm.sources.files.headers import respelled
 from streamfm.sources.files.options import FileOptions
 from streamfm.sources.files.text import TextReader
+from streamfm.sources.stream import (
+    PositionUpdate,
+    Source,
+    Stream,
+    item_of,
+    map_chunks,
+)
 from streamfm.wording import counted
 
 log = logging.getLogger(__name__)
@@ -40,26 +46,26 @@ class FileSource(Source):
         if not any(map(_is_pipe, self._paths)):
             self.status.bytes_total = sum(path.stat().st_size for path in self._paths)
 
-    def read(self, positions: Positions) -> Generator[Chunk | None, None, None]:
+    def read(self, positions: Positions) -> Stream:
         known = bookmarks_in(positions)
         for path in self._paths:
             bookmarks = known if self._options.learning else {}
             try:
-                with closing(self._read_pipe(path) if _is_pipe(path) else self._read_file(path, bookmarks)) as chunks:
-                    yield from map(self._respelled, chunks)
+                with closing(self._read_pipe(path) if _is_pipe(path) else self._read_file(path, bookmarks)) as items:
+                    yield from map_chunks(lambda chunk: [item_of(self._respelled(chunk))], items)
             except READ_ERRORS as error:
                 raise StreamfmError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
 
-    def _respelled(self, chunk: Chunk | None) -> Chunk | None:
+    def _respelled(self, chunk: Chunk) -> Chunk:
         """A column is spelled as in the settings, or else as in the first file that had it."""
-        if chunk is None or chunk.table is None or chunk.is_sparse:
+        if chunk.table is None or chunk.is_sparse:
             return chunk
         if (names := chunk.table.column_names) != self._names[0]:
             self._names = names, respelled(names, self._spellings)
             self._spellings |= dict.fromkeys(self._names[1])
         return chunk if names == self._names[1] else replace(chunk, table=chunk.table.rename_columns(self._names[1]))
 
-    def _read_pipe(self, path: Path) -> Generator[Chunk | None, None, None]:
+    def _read_pipe(self, path: Path) -> Stream:
         if binary := self._binary_format(path):
             raise StreamfmError(f"{binary.title()} cannot be read from a pipe: name the file")
         with sys.stdin.buffer if path == STANDARD_INPUT else path.open("rb") as pipe:
@@ -67,14 +73,14 @@ class FileSource(Source):
             name = "standard input" if path == STANDARD_INPUT else str(path)
             yield from TextReader(name, None, blocks, self._options, Bookmark("")).chunks()
 
-    def _read_file(self, path: Path, known: dict[str, Bookmark]) -> Generator[Chunk | None, None, None]:
+    def _read_file(self, path: Path, known: dict[str, Bookmark]) -> Stream:
         before, stamp = self.status.bytes_read, stamp_of(path)
         origin, match = find_bookmark(path, known, partial(self._blocks, path))
         bookmark = Bookmark("") if match is None else known[match]
         if match != origin:
             if match is not None and bookmark.unfinished:  # the line is now this file's to count or to finish
                 known[match] = msgspec.structs.replace(bookmark, unfinished=False)
-                yield _moving_to(match, known[match])
+                yield PositionUpdate({match: known[match].position()})
             bookmark = msgspec.structs.replace(bookmark, path=str(path.resolve()), stamp="")
 
         def on_progress(offset: int) -> None:
@@ -99,7 +105,7 @@ class FileSource(Source):
                 yield from reader.chunks()
                 bookmark = reader.bookmark
             known[origin] = msgspec.structs.replace(bookmark, stamp=stamp)
-            yield _moving_to(origin, known[origin])
+            yield PositionUpdate({origin: known[origin].position()})
         on_progress(path.stat().st_size)
 
     def _blocks(self, path: Path) -> Blocks:
@@ -117,10 +123,6 @@ def _of_whole_file(path: Path, bookmark: Bookmark) -> Bookmark:
         for block in file_blocks(path):
             bookmark = bookmark.after(block, 0)
     return msgspec.structs.replace(bookmark, stamp="")
-
-
-def _moving_to(origin: str, bookmark: Bookmark) -> Chunk:
-    return Chunk(origin, "", np.zeros(0, np.int64), np.zeros(0, np.uint8), lambda _: bookmark.position())
 
 
 def _is_pipe(path: Path) -> bool:

@@ -19,10 +19,14 @@ from streamfm.sources.files.framing import Framed
 from streamfm.sources.files.json_arrays import JsonArray
 from streamfm.sources.files.options import FileOptions
 from streamfm.sources.files.sparse import SparseLines
+from streamfm.sources.stream import (
+    IDLE,
+    Idle,
+)
 
 log = logging.getLogger(__name__)
 
-_Chunks = Generator[Chunk | None, None, None]
+_Chunks = Generator[Chunk | Idle, None, None]
 
 
 class TextReader:
@@ -41,7 +45,7 @@ class TextReader:
                 break
             if len(head) > 2 * MAX_RECORD_BYTES:
                 raise StreamfmError(f"{self._name} has no record in its first {len(head):,} bytes")
-            yield None
+            yield IDLE
         if form is not None:
             if self.bookmark.offset < form.header_bytes:
                 self.bookmark = Bookmark(self.bookmark.path).after(head[: form.header_bytes], form.header_lines)
@@ -52,7 +56,7 @@ class TextReader:
         rest = b""
         while (block := next(self._blocks, None)) is not None:
             if not block:
-                yield None
+                yield IDLE
             rest += block
             while block and rest:
                 framed = form.frame(rest, final=False)
@@ -122,7 +126,7 @@ class TextReader:
             is_sparse=isinstance(form, SparseLines),
         )
 
-    def _skip_long_line(self, form: TextFormat, rest: bytes) -> Generator[Chunk | None, None, bytes]:
+    def _skip_long_line(self, form: TextFormat, rest: bytes) -> Generator[Chunk | Idle, None, bytes]:
         """Reject the line that `rest` starts, without ever holding it whole. Returns what follows it."""
         if isinstance(form, JsonArray):  # a lost bracket looks the same, and would take the rest of the file with it
             raise StreamfmError(
@@ -134,7 +138,7 @@ class TextReader:
         assert stand_in.flaws[0] == Reason.TOO_LARGE
         while not (found := line_break.search(rest)):
             self.bookmark = self.bookmark.after(rest, 0)
-            yield None
+            yield IDLE
             if (block := next(self._blocks, None)) is None:
                 rest = b""
                 break

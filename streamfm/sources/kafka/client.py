@@ -22,6 +22,7 @@ from streamfm.sources.kafka.internals import (
     NetworkSelector,
 )
 from streamfm.sources.kafka.options import Config, describe
+from streamfm.sources.stream import IDLE, Idle
 
 Result = TypeVar("Result")
 Task = Generator[None, None, Result]
@@ -100,7 +101,7 @@ class Client:
     def wake(self) -> None:
         self._answered.set()
 
-    def drive(self, task: Task[Result]) -> Task[Result]:
+    def drive(self, task: Task[Result]) -> Generator[Idle, None, Result]:
         """`task`, with the waiting between its steps."""
         while True:
             try:
@@ -109,7 +110,7 @@ class Client:
                 result: Result = stop.value
                 return result
             self.wait()
-            yield
+            yield IDLE
 
     def finish(self, task: Task[object]) -> None:
         for _ in self.drive(task):

@@ -1,6 +1,6 @@
 """One fetch from one broker, and the chunks that come of it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from kafka import IsolationLevel, errors
 
-from streamfm.sources.chunk import Chunk, Position, Spans
+from streamfm.sources.chunk import Chunk, Position
 from streamfm.sources.kafka.batches import FetchedBatches, Run
 from streamfm.sources.kafka.client import Client, Task, UnavailableError, raise_for_code
 from streamfm.sources.kafka.internals import FetchRequest
 from streamfm.sources.kafka.partitions import Partition
+from streamfm.sources.stream import Item, PositionUpdate, item_of
 
 # From version 13 a fetch names topics by id, so it cannot return records of a namesake.
 LAST_VERSION_BY_NAME, FIRST_VERSION_BY_ID = 12, 13
@@ -65,7 +66,7 @@ def fetch(
     }
 
 
-def advance(partition: Partition, answer: Any) -> Iterator[Chunk]:
+def advance(partition: Partition, answer: Any) -> Iterator[Item]:
     """Move past the answer's batches at once, so that the next fetch can leave, and decode them lazily."""
     diverged = answer.diverging_epoch is not None and answer.diverging_epoch.end_offset >= 0
     if diverged or answer.error_code == errors.OffsetOutOfRangeError.errno:
@@ -86,16 +87,11 @@ def advance(partition: Partition, answer: Any) -> Iterator[Chunk]:
     return _chunks(partition, batches, before)
 
 
-def position_chunk(partition: Partition) -> Chunk:
-    """An empty chunk that records where the partition stands."""
-    position = partition.position(partition.offset, partition.epoch)
-    nothing = np.empty(0, np.int64)
-    values = Spans(np.frombuffer(b"", np.uint8), nothing, nothing)
-    run = Run(values, nothing, np.empty(0), np.empty(0, np.uint8), partition.offset)
-    return _chunk(partition, run, lambda _: position)
+def positions_of(partitions: list[Partition]) -> PositionUpdate:
+    return PositionUpdate({each.name: each.position(each.offset, each.epoch) for each in partitions})
 
 
-def _chunks(partition: Partition, batches: FetchedBatches, before: Position) -> Iterator[Chunk]:
+def _chunks(partition: Partition, batches: FetchedBatches, before: Position) -> Iterator[Item]:
     def position_after(run: Run, before: Position, count: int) -> Position:
         if count == 0 and len(run.offsets):
             return before
@@ -104,10 +100,6 @@ def _chunks(partition: Partition, batches: FetchedBatches, before: Position) -> 
 
     for run in batches.runs():
         if run.next_offset > before["offset"]:
-            yield _chunk(partition, run, partial(position_after, run, before))
+            unit, after = f"{partition.name} offset", partial(position_after, run, before)
+            yield item_of(Chunk(partition.name, unit, run.offsets, run.flaws, after, run.values, times=run.times))
             before = position_after(run, before, len(run.offsets))
-
-
-def _chunk(partition: Partition, run: Run, position_after: Callable[[int], Position]) -> Chunk:
-    unit = f"{partition.name} offset"
-    return Chunk(partition.name, unit, run.offsets, run.flaws, position_after, run.values, times=run.times)

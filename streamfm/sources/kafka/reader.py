@@ -4,10 +4,9 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from streamfm.sources.chunk import BEHIND, FINISHED, Chunk, SourceStatus
 from streamfm.sources.kafka.client import (
     RETRY_SECONDS,
     TICK_SECONDS,
@@ -17,9 +16,17 @@ from streamfm.sources.kafka.client import (
     pause,
     retry,
 )
-from streamfm.sources.kafka.fetching import advance, fetch, position_chunk
+from streamfm.sources.kafka.fetching import advance, fetch, positions_of
 from streamfm.sources.kafka.gaps import verify
 from streamfm.sources.kafka.partitions import NO_BROKER, Assignment, Partition, describe_topics, grouped
+from streamfm.sources.stream import (
+    BEHIND,
+    FINISHED,
+    IDLE,
+    Item,
+    SourceStatus,
+    Stream,
+)
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +47,7 @@ class Reader:
         self._client, self._assignment, self._status = client, assignment, status
         self._until_end, self._report_gap = until_end, report_gap
         self._partitions = assignment.partitions.values()
-        self._ready: deque[Iterator[Chunk]] = deque()
+        self._ready: deque[Iterable[Item]] = deque()
         self._fetches: dict[int, Task[None]] = {}
         self._waiting_since: dict[Partition, float] = {}
         self._metadata_suspect = False
@@ -61,7 +68,7 @@ class Reader:
         yield from retry(attempt, self._client.patience)
         self._publish_lag()
 
-    def chunks(self, *other_tasks: Task[None]) -> Generator[Chunk | None, None, None]:
+    def items(self, *other_tasks: Task[None]) -> Stream:
         tasks = [self._follow_cluster(), *other_tasks]
         yielded_at = time.monotonic()
         while self._ready or self._unfinished() or not self._until_end:
@@ -69,17 +76,17 @@ class Reader:
                 next(task)
             self._step_fetches()
             self._watch_connection()
-            idle, before = not self._ready, self._status.quiet
+            idle, before = not self._ready, self._status.idle_seconds
             while self._ready:
                 yield from self._ready.popleft()
             self._publish_lag()
-            if any(before.get(name) == BEHIND != quiet for name, quiet in self._status.quiet.items()):
-                yield None  # a partition has caught up
+            if any(before.get(name) == BEHIND != quiet for name, quiet in self._status.idle_seconds.items()):
+                yield IDLE  # a partition has caught up
             elif idle:
                 self._client.wait()
                 if time.monotonic() - yielded_at < TICK_SECONDS:
                     continue
-                yield None
+                yield IDLE
             yielded_at = time.monotonic()
 
     def _unfinished(self) -> list[Partition]:
@@ -105,7 +112,7 @@ class Reader:
         for topic in (yield from describe_topics(self._client, self._assignment.topics)):
             self._assignment.update(topic, grow)
         while self._assignment.vanished:
-            self._ready.append(iter([position_chunk(self._assignment.vanished.pop())]))
+            self._ready.append([positions_of([self._assignment.vanished.pop()])])
 
     def _verify(self) -> Task[None]:
         doubtful = [partition for partition in self._partitions if not partition.verified]
@@ -113,7 +120,8 @@ class Reader:
         for partition in doubtful:
             if self._until_end:
                 partition.stop = min(partition.stop, partition.end)
-            self._ready.append(iter([position_chunk(partition)]))
+        if doubtful:
+            self._ready.append([positions_of(doubtful)])
 
     def _step_fetches(self) -> None:
         """Take in the answers that have come, then ask every broker that is not being asked."""
@@ -161,7 +169,10 @@ class Reader:
             partition.busy_at = partition.answered_at
         if answer.records:
             self._ready.append(chunks)
-            self._status.quiet = {**self._status.quiet, partition.name: BEHIND}  # until they are delivered
+            self._status.idle_seconds = {
+                **self._status.idle_seconds,
+                partition.name: BEHIND,
+            }  # until they are delivered
             partition.served_at = time.monotonic()
             self._status.bytes_read += len(answer.records)
         return True
@@ -184,7 +195,7 @@ class Reader:
 
     def _publish_lag(self) -> None:
         self._status.lag = {(p.topic, p.index): max(0, p.end - p.offset) for p in self._partitions}
-        self._status.quiet = {p.name: self._quiet(p) for p in self._partitions}
+        self._status.idle_seconds = {p.name: self._quiet(p) for p in self._partitions}
 
     def _quiet(self, partition: Partition) -> float:
         if partition.verified and partition.offset >= partition.stop:

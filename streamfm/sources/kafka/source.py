@@ -1,11 +1,11 @@
 """Kafka topics as a `Source`."""
 
 import logging
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 
 from streamfm.errors import StreamfmError
-from streamfm.sources.chunk import Chunk, Positions, Source, SourceStatus
+from streamfm.sources.chunk import Chunk, Positions
 from streamfm.sources.kafka.client import Client
 from streamfm.sources.kafka.commits import COMMIT_SECONDS, Commits
 from streamfm.sources.kafka.options import client_config
@@ -13,6 +13,13 @@ from streamfm.sources.kafka.partitions import Assignment, Start
 from streamfm.sources.kafka.reader import Reader
 from streamfm.sources.kafka.retention import shortest_retention
 from streamfm.sources.kafka.urls import parse_urls
+from streamfm.sources.stream import (
+    Item,
+    Source,
+    SourceStatus,
+    Stream,
+    map_chunks,
+)
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +42,7 @@ class KafkaSource(Source):
         accept_gap: bool = False,
         group: str | None = None,
         start: Start = "earliest",
-        decode: Callable[[Chunk], Iterator[Chunk | None]] | None = None,
+        decode: Callable[[Chunk], Iterator[Item]] | None = None,
     ) -> None:
         super().__init__()
         servers, self._topics = parse_urls(urls)
@@ -45,15 +52,15 @@ class KafkaSource(Source):
         self._decode = decode
         self._reading: Reader | None = None
 
-    def read(self, positions: Positions) -> Generator[Chunk | None, None, None]:
+    def read(self, positions: Positions) -> Stream:
         self.status.connected = False
         with closing(Client(self._config)) as client:
             reader = self._reader(client, positions, self.status)
             yield from client.drive(reader.open())
             self.status.retention = yield from client.drive(shortest_retention(client, self._topics))
             self.status.connected, self._reading = True, reader
-            for chunk in reader.chunks(self._commits.keep_sending(client)):
-                yield from self._decode(chunk) if self._decode and chunk is not None else [chunk]
+            items = reader.items(self._commits.keep_sending(client))
+            yield from map_chunks(self._decode, items) if self._decode else items
 
     def pause(self, origins: frozenset[str]) -> None:
         if self._reading:

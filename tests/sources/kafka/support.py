@@ -5,6 +5,7 @@ import time
 from kafka import KafkaProducer, TopicPartition
 
 from streamfm.sources.kafka import KafkaSource
+from streamfm.sources.stream import IDLE, PositionUpdate
 
 PATIENCE_SECONDS = 90
 
@@ -65,8 +66,10 @@ class Follower:
             self._take(chunk)
 
     def _take(self, chunk):
-        if chunk is None:
+        if chunk is IDLE:
             self.idle_ticks += 1
+        elif isinstance(chunk, PositionUpdate):
+            self.positions |= chunk.positions
         else:
             self.chunks.append(chunk)
             self.values += [chunk.raw.record(index) for index in range(len(chunk))]

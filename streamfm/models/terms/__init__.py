@@ -1,0 +1,3 @@
+"""The terms."""
+
+MODELS = dict.fromkeys(["lr", "poly2", "fm", "ffm"])
