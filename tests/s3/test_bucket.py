@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from streamfm import StreamfmError
-from streamfm.snapshots.blobs import StoreLost, open_blobs
+from streamfm.snapshots.blobs import StoreLost
+from streamfm.snapshots.store import open_blobs
 from tests.broker.server import free_addresses
 from tests.s3.server import READER
 
