@@ -9,14 +9,7 @@ from numpy.typing import NDArray
 from streamfm.compiled.jit import inline, outline
 from streamfm.errors import Reason
 from streamfm.features.batch import Batch
-from streamfm.features.cells import (
-    FIRST_FIELD_SLOT,
-    NULL,
-    TEXT,
-    Cells,
-    cell_text,
-    empty_slots_after,
-)
+from streamfm.features.cells import FIRST_FIELD_SLOT, NULL, TEXT, Cells, cell_text, empty_slots_after
 from streamfm.features.kinds.bins import BIN_BYTES, bin_of, tamed
 from streamfm.features.kinds.categories import category_key, numeral_key
 from streamfm.features.kinds.numerals import parse_number

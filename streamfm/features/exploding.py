@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from streamfm.errors import Reason
 from streamfm.features.json.lists import ListFinder
 from streamfm.limits import MAX_ELEMENTS
-from streamfm.sources.chunk import Chunk, Position, Spans
+from streamfm.sources.chunk import Chunk, Position
 
 MAX_EXPLODED_BYTES = 16 << 20  # all the events of one record
 
@@ -89,8 +89,4 @@ def _events_of(chunk: Chunk, records: NDArray[np.int64]) -> Chunk:
     def position_after(count: int) -> Position | None:
         return after_records(int(records[count]) if count < len(records) else stop)
 
-    raw = None if chunk.raw is None else Spans(chunk.raw.data, chunk.raw.starts[records], chunk.raw.stops[records])
-    times = None if chunk.times is None else chunk.times[records]
-    return Chunk(
-        chunk.origin, chunk.unit, chunk.places[records], chunk.flaws[records], position_after, raw, None, times
-    )
+    return chunk.take(records, position_after, table=None)

@@ -16,7 +16,7 @@ from streamfm.features.json.reader import JsonReader, read_json
 from streamfm.features.schema import Schema
 from streamfm.limits import MAX_VALUES
 from streamfm.sources.chunk import Chunk, Spans
-from streamfm.sources.files.headers import respelled
+from streamfm.sources.tables import respelled
 
 # What `Featurizer.single` has room for, besides one value in each field.
 _SINGLE_BYTES = 1 << 16

@@ -28,6 +28,9 @@ class Spans(NamedTuple):
     def record(self, index: int) -> bytes:
         return self.data[self.starts[index] : self.stops[index]].tobytes()
 
+    def take(self, which: slice | NDArray[Any]) -> "Spans":
+        return Spans(self.data, self.starts[which], self.stops[which])
+
 
 @dataclass(frozen=True)
 class Chunk:
@@ -76,15 +79,12 @@ class Chunk:
     def slice(self, start: int, stop: int) -> "Chunk":
         if start == 0 and stop >= len(self):
             return self
-        part = slice(start, stop)
-        return Chunk(
-            self.origin,
-            self.unit,
-            self.places[part],
-            self.flaws[part],
-            lambda count: self.position_after(start + count),
-            None if self.raw is None else Spans(self.raw.data, self.raw.starts[part], self.raw.stops[part]),
-            None if self.table is None else self.table[part],
-            None if self.times is None else self.times[part],
-            self.is_sparse,
-        )
+        table = None if self.table is None else self.table[start:stop]
+        return self.take(slice(start, stop), lambda count: self.position_after(start + count), table)
+
+    def take(self, which: Any, position_after: Callable[[int], Position | None], table: pa.Table | None) -> "Chunk":
+        """The records that a slice or an array of indices selects. The caller supplies their positions and rows."""
+        raw = None if self.raw is None else self.raw.take(which)
+        times = None if self.times is None else self.times[which]
+        places, flaws = self.places[which], self.flaws[which]
+        return Chunk(self.origin, self.unit, places, flaws, position_after, raw, table, times, self.is_sparse)

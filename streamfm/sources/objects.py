@@ -17,8 +17,8 @@ import pyarrow as pa
 from streamfm.compiled.text import NEWLINE
 from streamfm.errors import Reason, StreamfmError
 from streamfm.sources.chunk import Chunk, Spans
-from streamfm.sources.files.formats import INDENTED_OBJECT
-from streamfm.sources.files.framing import frame_json_lines
+from streamfm.sources.files.framing import JSON_LINES, frame_rows
+from streamfm.sources.files.json_parser import INDENTED_OBJECT
 from streamfm.sources.tables import rows_to_take
 
 # One dict or JSON text, several of them, JSON lines as one text, `Spans` of JSON, or a pandas, polars or pyarrow frame.
@@ -74,7 +74,7 @@ def chunk_in_memory(flaws: Any, raw: Spans | None = None, table: pa.Table | None
 def _json_lines(text: bytes) -> Chunk:
     if INDENTED_OBJECT.match(text):
         return _encode([text])
-    records = frame_json_lines(text, final=True)
+    records = frame_rows(text, True, JSON_LINES)
     return chunk_in_memory(records.flaws, records.spans)
 
 

@@ -7,13 +7,8 @@ from typing import NamedTuple
 from streamfm.errors import StreamfmError
 from streamfm.settings import SourceSettings
 from streamfm.sources.chunk import Chunk
-from streamfm.sources.files.options import FileOptions
 from streamfm.sources.files.source import FileSource
-from streamfm.sources.stream import (
-    Item,
-    Source,
-    SourceStatus,
-)
+from streamfm.sources.stream import Item, Source, SourceStatus
 
 
 class Sources(NamedTuple):
@@ -70,10 +65,7 @@ def open_source(
     for name in names:
         if "://" in name:
             raise StreamfmError(f"{name.partition('://')[0]}:// is not a source; use a file or kafka://host:9092/topic")
-    options = FileOptions(
-        settings.format, settings.separator, settings.header, settings.encoding, settings.decimal, paths, learning
-    )
-    return FileSource(names, options)
+    return FileSource(names, settings, paths, learning)
 
 
 def _topic_decoder(settings: SourceSettings) -> Callable[[Chunk], Iterator[Item]]:

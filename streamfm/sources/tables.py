@@ -1,7 +1,12 @@
-"""What Arrow's types have in common, and how many rows of a table to take at a time."""
+"""Helpers for Arrow tables: their types, their columns' names, and how many rows to take at a time."""
+
+import re
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
+
+from streamfm.errors import StreamfmError
 
 LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 VIEW_TYPES = (pa.string_view(), pa.binary_view())
@@ -53,3 +58,33 @@ def _working_bytes(array: pa.Array) -> int:
     else:
         own = 0 if isinstance(kind, pa.DictionaryType) else array.nbytes
     return int(own + _BYTES_FOR_A_VALUE * len(array))
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def respelled(names: Sequence[str], paths: Iterable[str]) -> list[str]:
+    """The columns' names, with the paths' spelling for those that differ from it only in letter case or spaces."""
+    wanted = [prefixes(path) for path in paths]
+    present, unused = set(names), dict[str, list[str]]()
+    for name in sorted(present.difference(*wanted)):
+        unused.setdefault(_folded(name), []).append(name)
+    spellings = dict[str, str]()
+    for prefix in (prefix for each in wanted if present.isdisjoint(each) for prefix in each):
+        matches = unused.get(_folded(prefix), [])
+        if len(matches) > 1:
+            raise StreamfmError(f"{prefix!r} could be the column {matches[0]!r} or {matches[1]!r}")
+        if matches:
+            spellings.setdefault(matches[0], prefix)
+    return [spellings.get(name, name) for name in names]
+
+
+def prefixes(path: str) -> list[str]:
+    """The names of the columns in which a path can start."""
+    segments = path.split(".")
+    return [".".join(segments[:taken]) for taken in range(1, len(segments) + 1)]
+
+
+def as_array(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

@@ -8,8 +8,8 @@ from streamfm.errors import Reason
 from streamfm.features.batch import BATCH_EVENTS
 from streamfm.features.featurizer import Featurizer
 from streamfm.features.schema import Field, Schema
+from streamfm.settings import SourceSettings
 from streamfm.sources.chunk import Spans
-from streamfm.sources.files.options import FileOptions
 from streamfm.sources.files.source import FileSource
 from streamfm.sources.objects import chunk_in_memory, chunks_of
 from streamfm.sources.stream import IDLE, PositionUpdate, chunks_in
@@ -70,9 +70,12 @@ def positions_after(items):
     return {origin: position for move in moves for origin, position in move.items()}
 
 
+def file_source(*files, paths=(), learning=True, **settings):
+    return FileSource(list(map(str, files)), SourceSettings(**settings), paths, learning)
+
+
 def file_items(*paths, positions=None, **options):
-    source = FileSource([str(path) for path in paths], FileOptions(**options))
-    return list(source.read(positions or {}))
+    return list(file_source(*paths, **options).read(positions or {}))
 
 
 def guarded_chunk(records):

@@ -5,6 +5,7 @@ import gzip
 import os
 import random
 import threading
+from typing import get_args
 
 import lz4.frame
 import pytest
@@ -12,7 +13,8 @@ import zstandard
 
 from streamfm.errors import StreamfmError
 from streamfm.limits import MAX_COLUMNS
-from streamfm.sources.files.options import FileOptions
+from streamfm.settings import FormatName, SourceSettings
+from streamfm.sources.files.formats import FORMATS
 from streamfm.sources.files.source import FileSource
 from streamfm.sources.stream import chunks_in
 from tests.commands import train
@@ -190,7 +192,7 @@ def test_a_fifo_delivers_each_line_as_it_arrives_and_has_no_position(tmp_path):
             fifo.write(b"b")
 
     threading.Thread(target=feed, daemon=True).start()
-    chunks = chunks_in(FileSource([str(tmp_path / "fifo")], FileOptions()).read({}))
+    chunks = chunks_in(FileSource([str(tmp_path / "fifo")], SourceSettings()).read({}))
     first = next(chunks)
     seen.set()
     assert (first.table.to_pylist(), first.position_after(1)) == (ROWS[:1], None)
@@ -202,3 +204,8 @@ def test_standard_input_learns_as_the_file_does(write):
     piped = train("-", "--label", "y", "--model", "lr", stdin=text)
     named = train(write("e.csv", text), "--label", "y", "--model", "lr")
     assert (piped["learned"], piped["rejected"], piped["logloss"]) == (52, 50, named["logloss"])
+
+
+def test_every_format_that_the_settings_name_has_one_way_to_be_read():
+    assert set(FORMATS) == set(get_args(FormatName))
+    assert all(bool(entry.parser) != bool(entry.reader) for entry in FORMATS.values())

@@ -12,9 +12,9 @@ from pyarrow import csv as arrow_csv
 
 from streamfm.errors import Reason
 from streamfm.limits import MAX_RECORD_BYTES
+from streamfm.settings import SourceSettings
 from streamfm.sources.files.bookmarks import Bookmark
-from streamfm.sources.files.framing import frame_json_lines, frame_rows
-from streamfm.sources.files.options import FileOptions
+from streamfm.sources.files.framing import JSON_LINES, frame_rows
 from streamfm.sources.files.text import TextReader
 from streamfm.sources.stream import chunks_in
 from tests.guard_page import before_guard_page
@@ -55,9 +55,9 @@ def framed_rows(framed):
     return [(framed.spans.record(i), framed.lines[i], flaw) for i, flaw in enumerate(framed.flaws)]
 
 
-def delivered(blocks, name="e.csv", **options):
+def delivered(blocks, name="e.csv", learning=True, **settings):
     """Each record as (bytes, line, flaw, cells), and the position at the end."""
-    reader = TextReader(name, "origin", iter(blocks), FileOptions(**options), Bookmark(name))
+    reader = TextReader(name, "origin", iter(blocks), Bookmark(name), SourceSettings(**settings), learning)
     records = []
     for chunk in filter(len, chunks_in(reader.chunks())):
         rows = [None] * len(chunk) if chunk.table is None else [[*row.values()] for row in chunk.table.to_pylist()]
@@ -83,7 +83,7 @@ def test_rows_agree_with_the_twin(soup, separator, columns):
 @given(soups)
 def test_json_lines_agree_with_split(text):
     lines = [(line, number, 0) for number, line in enumerate(text.split(b"\n")) if line.strip(b" \t\r")]
-    assert framed_rows(frame_json_lines(before_guard_page(text), True)) == lines
+    assert framed_rows(frame_rows(before_guard_page(text), True, JSON_LINES)) == lines
 
 
 @seeded

@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamfm.sources.files.json_arrays import JsonArray
+from streamfm.settings import SourceSettings
+from streamfm.sources.files.framing import Head
+from streamfm.sources.files.json_parser import JsonArray
 from tests.features.support import file_chunks, file_items, positions_after
 from tests.guard_page import before_guard_page
 from tests.sources.test_framing import delivered, in_blocks
@@ -33,7 +35,9 @@ def test_what_json_writes_is_read_back_wherever_blocks_end(events, indent, cuts)
 @seeded
 @given(texts, st.booleans())
 def test_damaged_text_is_framed_within_its_bounds(text, final):
-    _, starts, stops = JsonArray(0).frame(before_guard_page(text.encode()), final).spans
+    _, starts, stops = (
+        JsonArray(Head("e.json", b"", SourceSettings())).frame(before_guard_page(text.encode()), final).spans
+    )
     assert all(start < stop <= len(text.encode()) for start, stop in zip(starts, stops, strict=True))
 
 

@@ -11,11 +11,9 @@ import pytest
 from streamfm.errors import StreamfmError
 from streamfm.sources.files import blocks
 from streamfm.sources.files.bookmarks import bookmarks_in
-from streamfm.sources.files.options import FileOptions
-from streamfm.sources.files.source import FileSource
 from streamfm.sources.stream import chunks_in
 from tests.commands import train
-from tests.features.support import file_chunks, positions_after
+from tests.features.support import file_chunks, file_source, positions_after
 
 TEXTS = {
     "csv": '\ufeffy,a,b\r\n1,"two\nlines",x\r\n\r\nbroken\n0,"stray,x\n1,é,x\n\n0,"q""",x\n1,last,x',
@@ -57,7 +55,7 @@ class Runs:
         return sum(bookmark.unfinished for bookmark in bookmarks_in(self.positions).values())
 
     def _chunks(self, paths, options):
-        return FileSource(list(map(str, paths)), FileOptions(**options)).read(dict(self.positions))
+        return file_source(*paths, **options).read(dict(self.positions))
 
 
 def assert_resumes_after_every_record(path, count, **options):

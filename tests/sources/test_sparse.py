@@ -11,10 +11,11 @@ from streamfm.errors import Reason, StreamfmError
 from streamfm.features.inference.implied import with_implied_settings
 from streamfm.learner import Learner
 from streamfm.pipeline import train
-from streamfm.settings import Settings
-from streamfm.sources.files.options import FileOptions
+from streamfm.settings import Settings, SourceSettings
+from streamfm.sources.files.framing import Head
 from streamfm.sources.files.source import FileSource
-from streamfm.sources.files.sparse import DIALECTS, LABEL, UNNAMED, WEIGHT, SparseLines
+from streamfm.sources.files.sparse_lines import LIBFFM, LIBSVM, VW
+from streamfm.sources.files.sparse_parser import LABEL, UNNAMED, WEIGHT, SparseLines
 from tests.features.support import featurized, file_chunks, read, schema_of
 from tests.features.twin import key_of
 from tests.guard_page import before_guard_page
@@ -111,7 +112,7 @@ def test_unscaled_values_are_learned_under_the_defaults(word, tmp_path):
         for click, row in zip(clicks, sizes, strict=True)
     )
     (log := tmp_path / "log").write_text("\n".join(lines))
-    train(FileSource([str(log)], FileOptions()), learner := Learner(), threading.Event())
+    train(FileSource([str(log)], SourceSettings()), learner := Learner(), threading.Event())
     rate = clicks.mean()
     assert learner.summary()["logloss"] < -0.97 * (rate * np.log(rate) + (1 - rate) * np.log1p(-rate))
 
@@ -146,8 +147,8 @@ def test_what_is_refused_outright(text, given, message, chunks):
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=200)
-@given(st.text("1 |:a\n'#", max_size=40), st.sampled_from(list(DIALECTS.values())))
+@given(st.text("1 |:a\n'#", max_size=40), st.sampled_from([VW, LIBFFM, LIBSVM]))
 def test_any_text_is_read_within_its_bounds(text, dialect):
-    form = SparseLines("log", dialect, 0, True)
+    form = SparseLines(dialect, Head("log", b"", SourceSettings()))
     if table := form.table(text.encode(), form.frame(before_guard_page(text.encode()), True)):
         table.validate(full=True)

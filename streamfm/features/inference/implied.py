@@ -7,7 +7,7 @@ from streamfm.errors import StreamfmError, suggestion
 from streamfm.limits import MAX_FIELDS
 from streamfm.settings import FieldSetting, Settings
 from streamfm.sources.chunk import Chunk
-from streamfm.sources.files.sparse import LABEL, WEIGHT
+from streamfm.sources.files.sparse_parser import LABEL, WEIGHT
 
 # More than this share of other labels is another kind of problem, and not a few bad lines.
 _STRAY_LABELS = 0.05

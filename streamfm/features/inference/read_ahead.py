@@ -7,13 +7,7 @@ from collections.abc import Callable, Iterator
 
 from streamfm.features.inference.sample import SAMPLE_RECORDS
 from streamfm.sources.chunk import Chunk
-from streamfm.sources.stream import (
-    BEHIND,
-    IDLE,
-    Item,
-    SourceStatus,
-    Stream,
-)
+from streamfm.sources.stream import BEHIND, IDLE, Item, SourceStatus, Stream
 from streamfm.wording import counted
 
 log = logging.getLogger(__name__)

@@ -5,18 +5,7 @@ import math
 import numpy as np
 
 from streamfm.compiled.jit import inline, outline
-from streamfm.compiled.text import (
-    COLON,
-    COMMA,
-    MINUS,
-    PLUS,
-    POINT,
-    SPACE,
-    ZERO,
-    Text,
-    byte,
-    is_digit,
-)
+from streamfm.compiled.text import COLON, COMMA, MINUS, PLUS, POINT, SPACE, ZERO, Text, byte, is_digit
 from streamfm.features.kinds.numerals import lower_byte, parse_number, trimmed
 
 _TIME_MARK, _UTC_MARK = b"tz"

@@ -17,8 +17,8 @@ from streamfm.compiled.text import MINUS, ZERO, Text
 from streamfm.errors import StreamfmError
 from streamfm.features.cells import NUMERAL, TEXT
 from streamfm.features.tables.columns import Column
-from streamfm.sources.files.headers import prefixes
-from streamfm.sources.files.pieces import AHEAD
+from streamfm.sources.files.sparse_columns import AHEAD
+from streamfm.sources.tables import prefixes
 
 OBJECT = NUMERAL + 1  # a form that no cell may have
 

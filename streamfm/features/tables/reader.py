@@ -15,7 +15,7 @@ from streamfm.features.batch import Batch
 from streamfm.features.cells import Cells, clear_cells, put_cell
 from streamfm.features.tables.buffers import OBJECT, TableBuffers, text_at
 from streamfm.limits import MAX_RECORD_BYTES, MAX_VALUES
-from streamfm.sources.files.headers import prefixes
+from streamfm.sources.tables import prefixes
 
 log = logging.getLogger(__name__)
 

@@ -1,13 +1,15 @@
 """Positions in files. A file is known by the checksum of what was read from it, not by its name."""
 
-from collections.abc import Callable
+import glob
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 from crc32c import crc32c
 
 from streamfm.sources.chunk import Position, Positions
-from streamfm.sources.files.blocks import Blocks
+from streamfm.sources.files.blocks import READ_ERRORS, Blocks, file_blocks, recoded
 
 _PREFIX = "file:"
 _HEAD_BYTES = 4096
@@ -37,11 +39,7 @@ class Bookmark(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def bookmarks_in(positions: Positions) -> dict[str, Bookmark]:
-    return {
-        origin: msgspec.convert(position, Bookmark)
-        for origin, position in positions.items()
-        if origin.startswith(_PREFIX)
-    }
+    return {origin: msgspec.convert(at, Bookmark) for origin, at in positions.items() if origin.startswith(_PREFIX)}
 
 
 def stamp_of(path: Path) -> str:
@@ -49,28 +47,28 @@ def stamp_of(path: Path) -> str:
     return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
 
 
-def find_bookmark(path: Path, known: dict[str, Bookmark], read: Callable[[], Blocks]) -> tuple[str, str | None]:
+def find_bookmark(path: Path, known: dict[str, Bookmark], encoding: str | None) -> tuple[str, str | None]:
     """The file's origin, and that of the furthest known bookmark whose bytes it starts with, if any.
 
     They differ if the file is new under this name. The other bookmark stays, as its own file may come again.
     """
     name, stamp = str(path.resolve()), stamp_of(path)
-    namesakes = [origin for origin, bookmark in known.items() if bookmark.path == name]
-    for origin in namesakes:
+    same_path = [origin for origin, bookmark in known.items() if bookmark.path == name]
+    for origin in same_path:
         if known[origin].stamp == stamp:
             return origin, origin
     best = max(
-        _matching(known, read) if known else [],
-        key=lambda origin: (known[origin].offset, known[origin].lines, origin in namesakes),
+        _matching(known, recoded(file_blocks(path), encoding)) if known else [],
+        key=lambda origin: (known[origin].offset, known[origin].lines, origin in same_path),
         default=None,
     )
-    return best if best in namesakes else f"{_PREFIX}{name}#{len(namesakes) + 1}", best
+    return best if best in same_path else f"{_PREFIX}{name}#{len(same_path) + 1}", best
 
 
-def _matching(known: dict[str, Bookmark], read: Callable[[], Blocks]) -> list[str]:
+def _matching(known: dict[str, Bookmark], blocks: Blocks) -> list[str]:
     pending = sorted(known, key=lambda origin: -known[origin].offset)
     seen, matches = Bookmark(""), []
-    for block in read():
+    for block in blocks:
         before, seen = seen, seen.after(block, 0)
         if before.offset < _HEAD_BYTES <= seen.offset:
             pending = [
@@ -85,3 +83,19 @@ def _matching(known: dict[str, Bookmark], read: Callable[[], Blocks]) -> list[st
         if not pending:
             break
     return matches
+
+
+def lost_files(positions: Positions, patterns: Sequence[str], encoding: str | None) -> list[str]:
+    """The files whose bytes are neither where they were nor in any file that the patterns match."""
+    elsewhere = [match for pattern in patterns for match in glob.glob(pattern, recursive=True)]  # noqa: PTH207
+    return [
+        bookmark.path
+        for bookmark in bookmarks_in(positions).values()
+        if not any(_holds(Path(path), bookmark, encoding) for path in [bookmark.path, *elsewhere])
+    ]
+
+
+def _holds(path: Path, bookmark: Bookmark, encoding: str | None) -> bool:
+    with suppress(*READ_ERRORS):
+        return find_bookmark(path, {"": bookmark}, encoding)[1] is not None
+    return False

@@ -1,79 +1,70 @@
-"""The text formats, and which one a file is in."""
+"""Every input format, and which one a file is in.
 
-import json
+To add one, put its name in `FormatName` and in the help of `format` (settings/groups.py), and a line in `FORMATS`.
+A text format needs a `TextParser`, such as `JsonLines`. A binary one needs a function such as `read_parquet`.
+"""
+
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
 from pathlib import PurePath
-from typing import ClassVar
-
-import pyarrow as pa
+from typing import NamedTuple
 
 from streamfm.errors import StreamfmError
-from streamfm.limits import MAX_RECORD_BYTES
-from streamfm.sources.files.delimited import FIRST_LINES, Delimited, delimited
-from streamfm.sources.files.framing import Framed, frame_json_lines
-from streamfm.sources.files.json_arrays import JsonArray
-from streamfm.sources.files.options import FileOptions
-from streamfm.sources.files.sparse import DIALECTS, SparseLines, dialect_of
-
-BYTE_ORDER_MARK = "\ufeff".encode()
-INDENTED_OBJECT = re.compile(rb'\s*\{\s*\n\s*"')
-
-_AVRO_MAGIC = b"Obj\x01"
-_JSON_ARRAY = re.compile(rb"\[\s*[{\]]")
-_SUFFIXES = {".json": "json", ".jsonl": "json", ".ndjson": "json", ".csv": "csv", ".tsv": "csv", ".vw": "vw"}
-_SUFFIXES |= {".ffm": "libffm", ".libffm": "libffm", ".svm": "libsvm", ".libsvm": "libsvm", ".svmlight": "libsvm"}
+from streamfm.settings import FormatName
+from streamfm.sources.files.csv_parser import csv_parser
+from streamfm.sources.files.framing import FIRST_LINES, Head, TextParser
+from streamfm.sources.files.json_parser import INDENTED_OBJECT, JsonArray, JsonLines
+from streamfm.sources.files.sparse_lines import LIBFFM, LIBSVM, VW
+from streamfm.sources.files.sparse_parser import SparseLines, dialect_of
 
 
-@dataclass(frozen=True)
-class JsonLines:
-    header_bytes: int = 0
-    """Those of a byte order mark."""
-    header_lines: int = 0
-    unit: ClassVar[str] = "line"
+class Format(NamedTuple):
+    """How one format is recognized and read. A text format has a `parser`, and a binary one a `reader`."""
 
-    def frame(self, block: bytes, final: bool) -> Framed:
-        return frame_json_lines(block, final)
+    suffixes: tuple[str, ...]
+    parser: Callable[[Head], TextParser | None] | None = None
+    """Returns None if it needs more of the text."""
+    reader: str | None = None
+    """As `module:function`, so that its library is imported only if it is used."""
 
-    def table(self, block: bytes, framed: Framed) -> pa.Table | None:
+
+FORMATS: dict[FormatName, Format] = {
+    "json": Format((".json", ".jsonl", ".ndjson"), JsonLines),
+    "csv": Format((".csv", ".tsv"), csv_parser),
+    "vw": Format((".vw",), partial(SparseLines, VW)),
+    "libffm": Format((".ffm", ".libffm"), partial(SparseLines, LIBFFM)),
+    "libsvm": Format((".svm", ".libsvm", ".svmlight"), partial(SparseLines, LIBSVM)),
+    "parquet": Format((".parquet", ".pq"), reader="streamfm.sources.files.parquet:read_parquet"),
+    "avro": Format((".avro",), reader="streamfm.sources.avro.container:read_avro"),
+}
+
+_BY_SUFFIX = {suffix: name for name, entry in FORMATS.items() for suffix in entry.suffixes}
+
+
+def binary_format(path: PurePath, named: FormatName | None) -> FormatName | None:
+    name = named or _BY_SUFFIX.get(path.suffix.lower())
+    return name if name and FORMATS[name].reader else None
+
+
+def text_parser(head: Head) -> TextParser | None:
+    """By `--format`, or else the suffix, or else the content. None if more text is needed, or if it is blank."""
+    if head.data.startswith(b"Obj\x01"):
+        advice = "pass --format avro, and name a file that is not compressed again"
+        raise StreamfmError(f"{head.name} looks like Avro: {advice}")
+    text, start = head.text, head.text.lstrip()
+    by_suffix = map(_BY_SUFFIX.get, PurePath(head.name.lower()).suffixes[:-3:-1])  # the last may be a codec's
+    named = head.settings.format or next((name for name in by_suffix if name and FORMATS[name].parser), None)
+    if named in (None, "json") and (re.match(rb"\[\s*[{\]]", start) or INDENTED_OBJECT.match(start)):
+        return JsonArray(head)
+    if not start or not (head.is_all or (re.search(rb"[\r\n]", start) and start.rstrip() not in (b"{", b"["))):
         return None
-
-    def is_whole(self, line: bytes) -> bool:
-        try:
-            json.loads(line.decode("utf-8-sig", errors="replace"), parse_int=str)
-        except (ValueError, RecursionError):
-            return False
-        return True
-
-
-TextFormat = JsonLines | JsonArray | Delimited | SparseLines
-
-
-def detect_format(name: str, head: bytes, final: bool, paused: bool, options: FileOptions) -> TextFormat | None:
-    """The format of the text that starts with `head`. None if more of it is needed, or if it is blank.
-
-    `paused` says that no more is to be had for now, so a few lines must do.
-    """
-    if head.startswith(_AVRO_MAGIC):
-        raise StreamfmError(f"{name} looks like Avro: pass --format avro, and name a file that is not compressed again")
-    text = head.removeprefix(BYTE_ORDER_MARK)
-    start, mark_bytes, is_all = text.lstrip(), len(head) - len(text), final or len(head) > MAX_RECORD_BYTES
-    suffixes = PurePath(name.lower()).suffixes[-2:]
-    by_suffix = [_SUFFIXES[suffix] for suffix in suffixes if suffix in _SUFFIXES]
-    named: str | None = options.format or (by_suffix[-1] if by_suffix else None)
-    if named in (None, "json") and (_JSON_ARRAY.match(start) or INDENTED_OBJECT.match(start)):
-        return JsonArray(mark_bytes)
-    if not start or not (is_all or (re.search(rb"[\r\n]", start) and start.rstrip() not in (b"{", b"["))):
-        return None
-    if head.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in start[:2]:
-        raise StreamfmError(f"{name} looks like UTF-16: pass --encoding utf-16")
-    if named == "json" or (named is None and start.startswith(b"{")):
-        return JsonLines(mark_bytes)
-    lines = text.splitlines()
-    if named is None and options.separator is None:
-        named = dialect_of(lines[:FIRST_LINES] if final or text.endswith(b"\n") else lines[:-1][:FIRST_LINES])
-    if named in DIALECTS:
-        return SparseLines(name, DIALECTS[named], mark_bytes, options.learning)
-    if is_all or len(start.splitlines()) > FIRST_LINES or (paused and re.search(rb"[\r\n]+.+[\r\n]", start)):
-        return delimited(name, text, mark_bytes, final, options)
-    return None
+    if head.data.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in start[:2]:
+        raise StreamfmError(f"{head.name} looks like UTF-16: pass --encoding utf-16")
+    if named is None and start.startswith(b"{"):
+        named = "json"
+    if named is None and head.settings.separator is None:
+        lines = text.splitlines()
+        named = dialect_of((lines if head.final or text.endswith(b"\n") else lines[:-1])[:FIRST_LINES])
+    parser = FORMATS[named or "csv"].parser
+    return parser(head) if parser else None

@@ -3,27 +3,21 @@
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamfm.compiled.jit import inline, kernel
 from streamfm.compiled.raw import WIDE, WINDOW, below, count_bits, equal, lowest_bit, wide_window, window
-from streamfm.compiled.text import (
-    NEWLINE,
-    NOT_ASCII,
-    QUOTE,
-    RETURN,
-    SPACE,
-    TAB,
-    Text,
-    byte,
-    text_of,
-    utf8_length,
-)
+from streamfm.compiled.text import NEWLINE, NOT_ASCII, QUOTE, RETURN, SPACE, TAB, Text, byte, text_of, utf8_length
 from streamfm.errors import Reason
 from streamfm.limits import MAX_RECORD_BYTES
+from streamfm.settings import SourceSettings
 from streamfm.sources.chunk import Spans
 
-_JSON, _LINES = 0, -1  # in place of a separator
+FIRST_LINES = 200  # a format, and a CSV file's layout, are told from this many
+# In place of a separator. JSON lines end in LF or CRLF, and other lines also in CR.
+JSON_LINES, LINES = 0, -1
+
 _UNFINISHED = -1
 _EXPECTED_RECORD_BYTES = 128
 _MAX_CELLS = 1 << 20
@@ -39,18 +33,50 @@ class Framed(NamedTuple):
     lines_used: int
 
 
-def frame_json_lines(block: bytes, final: bool) -> Framed:
-    """`final` says that no more text follows, so the last line needs no line break."""
-    return frame_rows(block, final, _JSON, 0)
+class Head(NamedTuple):
+    """The start of a text file or pipe, from which its format and layout are told."""
+
+    name: str
+    data: bytes
+    settings: SourceSettings
+    learning: bool = True
+    final: bool = True
+    paused: bool = False
+    """No more is to be had for now, so a few lines must do."""
+
+    @property
+    def text(self) -> bytes:
+        return self.data.removeprefix("\ufeff".encode())
+
+    @property
+    def is_all(self) -> bool:
+        return self.final or len(self.data) > MAX_RECORD_BYTES
 
 
-def frame_lines(block: bytes, final: bool, cells: int) -> Framed:
-    """Lines that end in LF, CRLF or CR: as many as make a table of bounded size, at this many cells for each."""
-    return frame_rows(block, final, _LINES, cells)
+class TextParser:
+    """Reads blocks of one text format. The header is what precedes the first record, a byte order mark included."""
+
+    unit = "line"
+    is_sparse = False
+
+    def __init__(self, head: Head) -> None:
+        self.header_bytes, self.header_lines = len(head.data) - len(head.text), 0
+
+    def frame(self, block: bytes, final: bool) -> Framed:
+        """`final` says that no more text follows, so the last line needs no line break."""
+        raise NotImplementedError
+
+    def table(self, block: bytes, framed: Framed) -> pa.Table | None:
+        """A row for each record. None if the records are JSON, or if all are flawed."""
+        return None
+
+    def is_whole(self, line: bytes) -> bool:
+        """Whether a last line with no line break is a complete record."""
+        return not self.frame(line, final=True).flaws.any()
 
 
-def frame_rows(block: bytes, final: bool, separator: int, cells: int, keep_empty: bool = False) -> Framed:
-    """Rows of CSV. Those with another number of cells than `cells` are flawed, unless that is 0.
+def frame_rows(block: bytes, final: bool, separator: int, cells: int = 0, keep_empty: bool = False) -> Framed:
+    """Lines, or rows of CSV. Rows with another number of cells than `cells` are flawed, unless that is 0.
 
     A row of nothing but separators counts as a blank line, unless `keep_empty` is set. The rows may end before the
     block does, since even a flawed row of one byte takes up `cells` cells in a table.
@@ -151,8 +177,8 @@ def _frame(
     at, line, count = text.start, 0, 0
     while at < text.stop and count < len(flaws):
         flaw, breaks = Reason.NONE, 0
-        if separator <= _JSON:
-            stop = _line_end(text, at, NEWLINE if separator == _JSON else RETURN)
+        if separator <= JSON_LINES:
+            stop = _line_end(text, at, NEWLINE if separator == JSON_LINES else RETURN)
         else:
             stop, found, breaks, valid = _row_end(text, at, separator, cells)
             if stop == text.stop and not final:

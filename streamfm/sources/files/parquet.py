@@ -11,10 +11,7 @@ import pyarrow.parquet
 
 from streamfm.sources.chunk import Chunk, Position
 from streamfm.sources.files.bookmarks import Bookmark
-from streamfm.sources.stream import (
-    IDLE,
-    Idle,
-)
+from streamfm.sources.stream import IDLE, Idle
 from streamfm.sources.tables import rows_to_take
 
 _FIRST_ROWS, _MOST_ROWS = 16, 4000
@@ -37,9 +34,6 @@ def read_parquet(
             on_progress(start.offset * passed // file.metadata.num_rows)
             first, flaws = passed - len(table), np.zeros(len(table), np.uint8)
             places = np.arange(first, passed) + 1
-            yield (
-                Chunk(origin, f"{path} row", places, flaws, partial(position_after, first), table=table)
-                if len(table)
-                else IDLE
-            )
+            chunk = Chunk(origin, f"{path} row", places, flaws, partial(position_after, first), table=table)
+            yield chunk if len(chunk) else IDLE
     return msgspec.structs.replace(start, lines=passed)

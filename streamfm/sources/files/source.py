@@ -7,40 +7,37 @@ import sys
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 
 import msgspec
 
 from streamfm.errors import StreamfmError
+from streamfm.settings import SourceSettings
 from streamfm.sources.chunk import Chunk, Positions
-from streamfm.sources.files.blocks import READ_ERRORS, Blocks, file_blocks, pipe_blocks, recoded
+from streamfm.sources.files.blocks import READ_ERRORS, file_blocks, pipe_blocks, recoded
 from streamfm.sources.files.bookmarks import Bookmark, bookmarks_in, find_bookmark, stamp_of
-from streamfm.sources.files.headers import respelled
-from streamfm.sources.files.options import FileOptions
+from streamfm.sources.files.formats import FORMATS, binary_format
 from streamfm.sources.files.text import TextReader
-from streamfm.sources.stream import (
-    PositionUpdate,
-    Source,
-    Stream,
-    item_of,
-    map_chunks,
-)
+from streamfm.sources.stream import PositionUpdate, Source, Stream, item_of, map_chunks
+from streamfm.sources.tables import respelled
 from streamfm.wording import counted
 
 log = logging.getLogger(__name__)
 
 STANDARD_INPUT = Path("-")
 
-_BINARY_SUFFIXES = {".parquet": "parquet", ".pq": "parquet", ".avro": "avro"}
-
 
 class FileSource(Source):
-    def __init__(self, patterns: Sequence[str], options: FileOptions) -> None:
+    """Reads files and pipes in turn. Unless it is `learning`, it skips no repeated file, empty row or cut last line."""
+
+    def __init__(
+        self, patterns: Sequence[str], settings: SourceSettings, paths: Sequence[str] = (), learning: bool = True
+    ) -> None:
         super().__init__()
         self._paths = [path for pattern in patterns for path in expand(pattern)]
-        self._options = options
-        self._spellings = dict.fromkeys(options.paths)
+        self._settings, self._learning = settings, learning
+        self._spellings = dict.fromkeys(paths)
         self._names: tuple[list[str], list[str]] = [], []
         """The last table's, as they came and as they were passed on."""
         if not any(map(_is_pipe, self._paths)):
@@ -49,7 +46,7 @@ class FileSource(Source):
     def read(self, positions: Positions) -> Stream:
         known = bookmarks_in(positions)
         for path in self._paths:
-            bookmarks = known if self._options.learning else {}
+            bookmarks = known if self._learning else {}
             try:
                 with closing(self._read_pipe(path) if _is_pipe(path) else self._read_file(path, bookmarks)) as items:
                     yield from map_chunks(lambda chunk: [item_of(self._respelled(chunk))], items)
@@ -66,16 +63,17 @@ class FileSource(Source):
         return chunk if names == self._names[1] else replace(chunk, table=chunk.table.rename_columns(self._names[1]))
 
     def _read_pipe(self, path: Path) -> Stream:
-        if binary := self._binary_format(path):
+        if binary := binary_format(path, self._settings.format):
             raise StreamfmError(f"{binary.title()} cannot be read from a pipe: name the file")
         with sys.stdin.buffer if path == STANDARD_INPUT else path.open("rb") as pipe:
-            blocks = recoded(pipe_blocks(pipe.fileno()), self._options.encoding)
+            blocks = recoded(pipe_blocks(pipe.fileno()), self._settings.encoding)
             name = "standard input" if path == STANDARD_INPUT else str(path)
-            yield from TextReader(name, None, blocks, self._options, Bookmark("")).chunks()
+            yield from TextReader(name, None, blocks, Bookmark(""), self._settings, self._learning).chunks()
 
     def _read_file(self, path: Path, known: dict[str, Bookmark]) -> Stream:
         before, stamp = self.status.bytes_read, stamp_of(path)
-        origin, match = find_bookmark(path, known, partial(self._blocks, path))
+        binary = binary_format(path, self._settings.format)
+        origin, match = find_bookmark(path, known, None if binary else self._settings.encoding)
         bookmark = Bookmark("") if match is None else known[match]
         if match != origin:
             if match is not None and bookmark.unfinished:  # the line is now this file's to count or to finish
@@ -91,29 +89,17 @@ class FileSource(Source):
         else:
             if bookmark.lines:
                 log.info("%s: going on after %s learned already", path, counted(bookmark.lines, "line"))
-            if (binary := self._binary_format(path)) == "parquet":
-                from streamfm.sources.files.parquet import read_parquet
-
-                bookmark = yield from read_parquet(path, origin, _of_whole_file(path, bookmark), on_progress)
-            elif binary == "avro":
-                from streamfm.sources.avro.container import read_avro
-
-                bookmark = yield from read_avro(path, origin, _of_whole_file(path, bookmark), on_progress)
+            if binary:
+                read = resolve_name(str(FORMATS[binary].reader))
+                bookmark = yield from read(path, origin, _of_whole_file(path, bookmark), on_progress)
             else:
-                blocks = recoded(file_blocks(path, on_progress), self._options.encoding)
-                reader = TextReader(str(path), origin, blocks, self._options, bookmark)
+                blocks = recoded(file_blocks(path, on_progress), self._settings.encoding)
+                reader = TextReader(str(path), origin, blocks, bookmark, self._settings, self._learning)
                 yield from reader.chunks()
                 bookmark = reader.bookmark
             known[origin] = msgspec.structs.replace(bookmark, stamp=stamp)
             yield PositionUpdate({origin: known[origin].position()})
         on_progress(path.stat().st_size)
-
-    def _blocks(self, path: Path) -> Blocks:
-        return recoded(file_blocks(path), None if self._binary_format(path) else self._options.encoding)
-
-    def _binary_format(self, path: Path) -> str | None:
-        name = self._options.format or _BINARY_SUFFIXES.get(path.suffix.lower())
-        return name if name in _BINARY_SUFFIXES.values() else None
 
 
 def _of_whole_file(path: Path, bookmark: Bookmark) -> Bookmark:

@@ -25,7 +25,7 @@ from streamfm.compiled.text import (
 )
 from streamfm.errors import Reason
 from streamfm.sources.chunk import Spans
-from streamfm.sources.files.pieces import Pieces, add_piece
+from streamfm.sources.files.sparse_columns import Pieces, add_piece
 from streamfm.sources.words import BAR, find_byte, next_word, skip_spaces, white_space
 
 VW, LIBFFM, LIBSVM = range(3)

@@ -1,7 +1,7 @@
-"""Cuts a JSON array, or indented objects one after another, into records. The JSON reader validates them."""
+"""Cuts JSON lines, an array or indented objects into records, which `features.json` validates and reads."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+import json
+import re
 
 import numpy as np
 
@@ -11,21 +11,34 @@ from streamfm.compiled.text import COMMA, NEWLINE, QUOTE, Text, byte, text_of
 from streamfm.errors import Reason
 from streamfm.limits import MAX_RECORD_BYTES
 from streamfm.sources.chunk import Spans
-from streamfm.sources.files.framing import Framed
+from streamfm.sources.files.framing import JSON_LINES, Framed, TextParser, frame_rows
 from streamfm.sources.words import skip_spaces
+
+INDENTED_OBJECT = re.compile(rb'\s*\{\s*\n\s*"')
 
 _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_ARRAY, _CLOSE_ARRAY, _BACKSLASH = b"{}[]\\"
 _MOST_RECORDS = 1 << 14
 _UNCLOSED = 0  # in place of an address
 
 
-@dataclass(frozen=True)
-class JsonArray:
-    """Records are counted in place of lines. What follows the last is never used, so the array can grow."""
+class JsonLines(TextParser):
+    """One JSON object on each line."""
 
-    header_bytes: int
-    header_lines: int = 0
-    unit: ClassVar[str] = "element"
+    def frame(self, block: bytes, final: bool) -> Framed:
+        return frame_rows(block, final, JSON_LINES)
+
+    def is_whole(self, line: bytes) -> bool:
+        try:
+            json.loads(line.decode("utf-8-sig", errors="replace"), parse_int=str)
+        except (ValueError, RecursionError):
+            return False
+        return True
+
+
+class JsonArray(TextParser):
+    """An array's elements, or indented objects. What follows the last is never used, so the array can grow."""
+
+    unit = "element"
 
     def frame(self, block: bytes, final: bool) -> Framed:
         data, (starts, stops) = np.frombuffer(block, np.uint8), np.empty((2, _MOST_RECORDS), np.int64)
@@ -33,9 +46,6 @@ class JsonArray:
         starts, stops = starts[:count], stops[:count]
         flaws = np.where(stops - starts > MAX_RECORD_BYTES, Reason.TOO_LARGE, 0).astype(np.uint8)
         return Framed(Spans(data, starts, stops), np.arange(count), flaws, int(stops[-1]) if count else 0, count)
-
-    def table(self, block: bytes, framed: Framed) -> None:
-        return None
 
 
 @inline

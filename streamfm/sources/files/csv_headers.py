@@ -1,8 +1,8 @@
-"""Finds a CSV file's header among its first rows, and matches its names with those that are asked for."""
+"""Finds a CSV file's header among its first rows, and its separator."""
 
 import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import zip_longest
 
@@ -70,29 +70,3 @@ def _holds_values(cells: Sequence[str]) -> bool:
     """Nearly all, since some hexadecimal ids are all digits."""
     filled = [cell for cell in cells if cell]
     return sum(map(_is_value, filled)) > 0.9 * len(filled)
-
-
-def _folded(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
-
-
-def respelled(names: Sequence[str], paths: Iterable[str]) -> list[str]:
-    """The columns' names, with the paths' spelling for those that differ from it only in letter case or spaces."""
-    wanted = [prefixes(path) for path in paths]
-    present, unused = set(names), dict[str, list[str]]()
-    for name in sorted(present.difference(*wanted)):
-        unused.setdefault(_folded(name), []).append(name)
-    spellings = dict[str, str]()
-    for prefix in (prefix for each in wanted if present.isdisjoint(each) for prefix in each):
-        matches = unused.get(_folded(prefix), [])
-        if len(matches) > 1:
-            raise StreamfmError(f"{prefix!r} could be the column {matches[0]!r} or {matches[1]!r}")
-        if matches:
-            spellings.setdefault(matches[0], prefix)
-    return [spellings.get(name, name) for name in names]
-
-
-def prefixes(path: str) -> list[str]:
-    """The names of the columns in which a path can start."""
-    segments = path.split(".")
-    return [".".join(segments[:taken]) for taken in range(1, len(segments) + 1)]

@@ -1,32 +1,20 @@
 """Vowpal Wabbit, libffm and libsvm text as tables: a label, a weight, and a column of tokens for each namespace."""
 
 import re
-from dataclasses import dataclass
-from typing import ClassVar
 
 import pyarrow as pa
 
 from streamfm.errors import StreamfmError
 from streamfm.limits import MAX_FIELDS
-from streamfm.sources.chunk import Spans
-from streamfm.sources.files.framing import Framed, frame_lines
-from streamfm.sources.files.pieces import Pieces
-from streamfm.sources.files.sparse_lines import (
-    COMMENT,
-    FIRST_NAMESPACE,
-    LIBFFM,
-    LIBSVM,
-    MAX_NAMESPACES,
-    VW,
-    Namespaces,
-    find_pieces,
-)
+from streamfm.settings import FormatName
+from streamfm.sources.files.framing import LINES, Framed, Head, TextParser, frame_rows
+from streamfm.sources.files.sparse_columns import Pieces
+from streamfm.sources.files.sparse_lines import COMMENT, FIRST_NAMESPACE, MAX_NAMESPACES, Namespaces, find_pieces
 
 LABEL, WEIGHT, UNNAMED = "_label", "_weight", "_features"
-DIALECTS = {"vw": VW, "libffm": LIBFFM, "libsvm": LIBSVM}
 
 _LABEL = rb"(?:[-+]?\d[^\s|;]*[ \t]+|[ \t]*)(?:qid:\d+[ \t]+)?"
-_LINES = {
+_PATTERNS: dict[FormatName, re.Pattern[bytes]] = {
     # A space before the first bar, or between features, tells it from a table whose separator is the bar.
     "vw": re.compile(rb"(?:(?:[-+]?\d[^\s|;]*|shared|'\S*)(?: +[^\s|,;]+){0,3} +[^\s|,;]*| *)\|[^\s|,;]* +[^\s|].*"),
     "libffm": re.compile(_LABEL + rb"(?:\d+:\d+:[-+\d.eE]+(?:\s+|$))+(?:#.*)?"),
@@ -34,28 +22,25 @@ _LINES = {
 }
 
 
-def dialect_of(lines: list[bytes]) -> str | None:
+def dialect_of(lines: list[bytes]) -> FormatName | None:
     """The format that these first lines are in. A header above them makes them a table."""
     first = next((line for line in lines if not re.fullmatch(rb"\s*(#.*|[-+]?[\d.]+\s*)?", line)), b"")
-    return next((name for name, line in _LINES.items() if line.fullmatch(first)), None)
+    return next((name for name, line in _PATTERNS.items() if line.fullmatch(first)), None)
 
 
-@dataclass(frozen=True)
-class SparseLines:
-    name: str
-    dialect: int
-    header_bytes: int
-    learning: bool
-    header_lines: int = 0
-    unit: ClassVar[str] = "line"
+class SparseLines(TextParser):
+    """Lines of Vowpal Wabbit, libffm or libsvm text, as the `dialect` says."""
+
+    is_sparse = True
+
+    def __init__(self, dialect: int, head: Head) -> None:
+        super().__init__(head)
+        self.dialect, self.name, self.learning = dialect, head.name, head.learning
 
     def frame(self, block: bytes, final: bool) -> Framed:
-        framed = frame_lines(block, final, MAX_FIELDS)
-        data, starts, stops = framed.spans
-        kept = data[starts] != COMMENT
-        return framed._replace(
-            spans=Spans(data, starts[kept], stops[kept]), lines=framed.lines[kept], flaws=framed.flaws[kept]
-        )
+        framed = frame_rows(block, final, LINES, MAX_FIELDS)  # as many as make a table of bounded size
+        kept = framed.spans.data[framed.spans.starts] != COMMENT
+        return framed._replace(spans=framed.spans.take(kept), lines=framed.lines[kept], flaws=framed.flaws[kept])
 
     def table(self, block: bytes, framed: Framed) -> pa.Table | None:
         """Adds the flaws that it finds to those of `framed`."""

@@ -2,36 +2,29 @@
 
 import csv
 import logging
+import re
 from collections import Counter
-from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 
 from streamfm.errors import Reason, StreamfmError
 from streamfm.limits import MAX_COLUMNS
-from streamfm.sources.files.decimals import decimal_marks, with_points
-from streamfm.sources.files.framing import Framed, frame_rows
-from streamfm.sources.files.headers import has_header, rows_of, separator_of, title_lines
-from streamfm.sources.files.options import FileOptions
+from streamfm.sources.files.csv_decimals import decimal_marks, with_points
+from streamfm.sources.files.csv_headers import has_header, rows_of, separator_of, title_lines
+from streamfm.sources.files.framing import FIRST_LINES, Framed, Head, TextParser, frame_rows
+from streamfm.sources.tables import as_array
 
 log = logging.getLogger(__name__)
 
-# The layout is told from this many lines.
-FIRST_LINES = 200
 
+class Csv(TextParser):
+    """Rows of cells. A column with no name, such as pandas' index or what follows a last separator, is left out."""
 
-@dataclass(frozen=True)
-class Delimited:
-    separator: str
-    names: list[str]
-    """A column with no name, such as pandas' index or what follows a trailing separator, is left out."""
-    decimal_marks: dict[str, str]
-    header_bytes: int
-    header_lines: int
-    keep_empty_rows: bool
-    unit: ClassVar[str] = "line"
+    def __init__(self, head: Head, separator: str, names: list[str], decimal_marks: dict[str, str]) -> None:
+        super().__init__(head)
+        self.separator, self.names, self.decimal_marks = separator, names, decimal_marks
+        self.keep_empty_rows = not head.learning
 
     def frame(self, block: bytes, final: bool) -> Framed:
         return frame_rows(block, final, ord(self.separator), len(self.names), self.keep_empty_rows)
@@ -71,7 +64,7 @@ class Delimited:
             return table
         columns = []
         for name, column in zip(table.column_names, table.columns, strict=True):
-            cells = (column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()).view(pa.large_string())
+            cells = as_array(column).view(pa.large_string())
             if has_spaces and b" " in cells.buffers()[2].to_pybytes():
                 cells = compute.ascii_trim(cells, " ")
             if has_marks and name in self.decimal_marks:
@@ -79,38 +72,41 @@ class Delimited:
             columns.append(cells.view(pa.large_binary()))
         return pa.Table.from_arrays(columns, schema=table.schema)
 
-    def is_whole(self, line: bytes) -> bool:
-        return not self.frame(line, final=True).flaws.any()
 
-
-def delimited(name: str, text: bytes, start: int, final: bool, options: FileOptions) -> Delimited | None:
-    """The layout of the text that follows a byte order mark of `start` bytes. None if more of it is needed."""
+def csv_parser(head: Head) -> Csv | None:
+    """With the separator, header and decimal marks that the first rows show. None if more of them are needed."""
+    name, text, final, settings, start = head.name, head.text, head.final, head.settings, head.text.lstrip()
+    has_rows = len(start.splitlines()) > FIRST_LINES or (head.paused and re.search(rb"[\r\n]+.+[\r\n]", start))
+    if not (head.is_all or has_rows):
+        return None
     raw_lines = text.splitlines(keepends=True)
     if not final and len(raw_lines) > 1 and not raw_lines[-1].endswith((b"\r", b"\n")):
         raw_lines.pop()
     blank = next((count for count, line in enumerate(raw_lines) if line.strip()), 0)
     lines = [line.decode(errors="replace") for line in raw_lines[blank : blank + FIRST_LINES]]
-    title = title_lines(lines, options.separator) if options.header is None else 0
+    title = title_lines(lines, settings.separator) if settings.header is None else 0
     title_bytes, lines = sum(map(len, raw_lines[: blank + title])), lines[title:]
-    separator = options.separator or separator_of(lines[0])
-    framed = frame_rows(text[title_bytes:], final, ord(separator), cells=0)
+    separator = settings.separator or separator_of(lines[0])
+    framed = frame_rows(text[title_bytes:], final, ord(separator))
     if not len(framed.flaws):
         return None
     first = _first_row(name, framed, separator)
     rows = [first, *(row for row in rows_of(lines, separator)[1:] if len(row) == len(first))]
-    header = has_header(name, rows) if options.header is None else options.header
+    header = has_header(name, rows) if settings.header is None else settings.header
     names = first if header else [str(number) for number in range(1, len(first) + 1)]
     repeated, count = Counter([*filter(None, names), ""]).most_common(1)[0]
     if count > 1:
         raise StreamfmError(f"{name} has {count} columns named {repeated!r}; if it has no header, pass --no-header")
     if title:
         log.info("%s: taking line %d as the header, and what is above it as a title", name, blank + title + 1)
-    if not header and options.header is None:
+    if not header and settings.header is None:
         log.info("%s has no header, so its columns are named 1 to %d", name, len(names))
-    marks = decimal_marks(name, names, rows[header:], options.decimal)
-    header_end = title_bytes + int(framed.spans.stops[0]) if header else 0
-    header_lines = max(len(text[:header_end].splitlines()) - 1, 0)
-    return Delimited(separator, names, marks, start + header_end, header_lines, not options.learning)
+    parser = Csv(head, separator, names, decimal_marks(name, names, rows[header:], settings.decimal))
+    if header:
+        header_end = title_bytes + int(framed.spans.stops[0])
+        parser.header_bytes += header_end
+        parser.header_lines = max(len(text[:header_end].splitlines()) - 1, 0)
+    return parser
 
 
 def _first_row(name: str, framed: Framed, separator: str) -> list[str]:
