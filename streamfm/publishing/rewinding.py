@@ -10,8 +10,7 @@ from streamfm.settings import Settings, SourceSettings
 from streamfm.snapshots.manifest import Manifest
 from streamfm.snapshots.restore import newest_whole
 from streamfm.snapshots.store import Mark, Store
-from streamfm.sources.files.bookmarks import bookmarks_in
-from streamfm.sources.files.rereading import lost_files
+from streamfm.sources.files.bookmarks import bookmarks_in, lost_files
 from streamfm.sources.opening import is_kafka, open_source
 from streamfm.wording import counted
 
