@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamfm.simulation.traffic import AD_COLUMNS, CRITEO_COLUMNS, ZIPF_EXPONENT, Column, Traffic
+from streamfm.simulation import AD_COLUMNS, CRITEO_COLUMNS, Column, Traffic
+from streamfm.simulation.traffic import ZIPF_EXPONENT
 
 TWO_COUNTS = (Column("a", 6, "count"), Column("b", 6, "count"))
 

@@ -16,7 +16,6 @@ from streamfm.features.json.reader import JsonReader, read_json
 from streamfm.features.schema import Schema
 from streamfm.limits import MAX_VALUES
 from streamfm.sources.chunk import Chunk, Spans
-from streamfm.sources.tables import respelled
 
 # What `Featurizer.single` has room for, besides one value in each field.
 _SINGLE_BYTES = 1 << 16
@@ -33,15 +32,13 @@ class Featurizer:
         self._rules = Rules.of(schema, min(max_features, MAX_VALUES), sparse)
         self._cells = Cells.allocate(len(self._paths))
         self._json = JsonReader.of(self._paths)
-        self._checked_names: list[str] | None = None
-        self._spelled_names: list[str] = []
         self._spare_features = 0
 
     def __call__(self, chunk: Chunk, *, may_lack_columns: bool = False) -> Batch:
         if not len(chunk):
             return Batch.allocate(chunk.flaws, 0)
         if chunk.table is not None:
-            read = self._table_reader(self._checked(chunk.table, chunk.is_sparse, may_lack_columns))
+            read = self._table_reader(chunk.table, chunk.is_sparse, may_lack_columns)
         else:
             assert chunk.raw is not None
             data, starts, stops = map(np.ascontiguousarray, chunk.raw, (np.uint8, np.int64, np.int64))
@@ -60,21 +57,8 @@ class Featurizer:
             batch.reason[np.isnan(batch.time) & (batch.reason == 0)] = Reason.MISSING_TIME
         return batch.with_room(int(batch.offsets[-1]))
 
-    def _checked(self, table: pa.Table, is_sparse: bool, may_lack_columns: bool) -> pa.Table:
-        """The table, with its columns spelled as the paths are."""
-        from streamfm.features.tables.reader import check_names
-
-        if (names := table.column_names) != self._checked_names:
-            paths = [path for path in self._paths if path is not None]
-            self._spelled_names = names if is_sparse else respelled(names, paths)
-            # Sparse text may lack any namespace for a while, so it only has to start with one of the model's.
-            if not (may_lack_columns or (is_sparse and (self._checked_names or set(paths) & set(names)))):
-                check_names(self._spelled_names, paths)
-            self._checked_names = names
-        return table if names == self._spelled_names else table.rename_columns(self._spelled_names)
-
     @cached_property
-    def _table_reader(self) -> Callable[[pa.Table], Callable[..., int]]:
+    def _table_reader(self) -> Callable[[pa.Table, bool, bool], Callable[..., int]]:
         # Deferred, because Arrow's compute functions are slow to import and JSON needs none of them.
         from streamfm.features.tables.reader import TableReader
 

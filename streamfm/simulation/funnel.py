@@ -1,5 +1,8 @@
 """Traffic as it is logged: impressions with no label, and clicks that follow after a delay."""
 
+import threading
+import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -7,11 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamfm.simulation.traffic import LABEL, Sample, Traffic, join_lines
+from streamfm.simulation.events import LABEL, Sample, join_lines
+from streamfm.simulation.traffic import Traffic
 
 # Most clicks come soon, and a few take long: delays are log-normal, cut off at the longest.
 _MEDIAN_SHARE = 0.05
 _DELAY_SPREAD = 1.0
+_STRETCH_SECONDS = 0.1
 
 
 class Stretch(NamedTuple):
@@ -46,10 +51,10 @@ class Funnel:
         self._click_times = np.append(self._click_times, times[clicked] + shares * self._longest_delay)
         return Stretch(sample.json_lines(_stamps(ids, times)), self.clicks_until(self.now), sample)
 
-    def clicks_until(self, time: float) -> bytes:
+    def clicks_until(self, moment: float) -> bytes:
         """Those that have not been given out yet."""
         order = np.argsort(self._click_times, kind="stable")
-        due, later = np.split(order, [self._click_times[order].searchsorted(time)])
+        due, later = np.split(order, [self._click_times[order].searchsorted(moment)])
         stamps = _stamps(self._click_ids[due], self._click_times[due])
         self._click_ids, self._click_times = self._click_ids[later], self._click_times[later]
         return join_lines(['{"id":', stamps["id"], ',"time":', stamps["time"], "}"])
@@ -58,3 +63,15 @@ class Funnel:
 def _stamps(ids: NDArray[np.int64], times: NDArray[np.float64]) -> dict[str, pa.ChunkedArray]:
     columns = {"id": ids, "time": (times * 1000).astype(np.int64)}
     return {name: pc.cast(pa.chunked_array([column]), pa.string()) for name, column in columns.items()}
+
+
+def live_stretches(
+    traffic: Traffic, per_second: float, longest_delay: float, stop: threading.Event
+) -> Iterator[Stretch]:
+    """Each comes once it has happened. On a machine that cannot keep up, event time falls behind."""
+    funnel = Funnel(traffic, start=time.time(), per_second=per_second, longest_delay=longest_delay)
+    while True:
+        stretch = funnel.take(max(round(per_second * _STRETCH_SECONDS), 1))
+        if stop.wait(funnel.now - time.time()):
+            return
+        yield stretch

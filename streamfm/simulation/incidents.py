@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamfm.simulation.traffic import LABEL, Sample, Traffic
+from streamfm.simulation.events import LABEL, Sample
+from streamfm.simulation.traffic import Traffic
 
 RENAMED_FIELD, NEW_NAME, _RENAMED_SHARE = "device.os", "device.os_name", 0.9
 SHIFTED_FIELD, SHIFTED_VALUE, _KEPT_CLICKS = "user.country", "BR", 0.1

@@ -57,7 +57,6 @@ class Folder:
             raise StreamfmError(f"another learner is using the store {self}") from None
 
     def guard(self) -> AbstractContextManager[object]:
-        """Keeps retention and the commands that mark snapshots from running at once."""
         return filelock.FileLock(self._root / "guard")
 
     def unlock(self) -> None:

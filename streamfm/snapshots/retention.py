@@ -75,12 +75,8 @@ def apply_retention(
         protected = _with_ancestors(manifests, pinned | _needed(whole, store.marked(Mark.ACCEPTED), retention.keep))
         useful = [manifest for manifest in manifests if manifest.checkpoint or manifest.name in protected]
         kept = to_keep(useful, protected, retention)
-        names = pinned | {manifest.name for manifest in kept}
-        store.keep_only(
-            names,
-            {part.name for manifest in kept for part in manifest.parts},
-            listed[-1] if spare_newer and listed else None,
-        )
+        names, parts = {each.name for each in kept}, {part.name for each in kept for part in each.parts}
+        store.keep_only(pinned | names, parts, listed[-1] if spare_newer and listed else None)
 
 
 def _needed(manifests: list[Manifest], accepted: set[str], keep: int) -> set[str]:

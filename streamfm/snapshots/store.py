@@ -97,11 +97,10 @@ class Store:
         """Read-only views of the file's bytes. The library's own reader would copy them while holding the GIL."""
         data = memoryview(self._checked(part))
         start = 8 + int.from_bytes(data[:8], "little")
+        header, body = msgspec.json.decode(data[8:start]), data[start:]
         return {
-            name: np.frombuffer(data[start:][slice(*entry["data_offsets"])], _DTYPES[entry["dtype"]]).reshape(
-                entry["shape"]
-            )
-            for name, entry in msgspec.json.decode(data[8:start]).items()
+            name: np.frombuffer(body[slice(*entry["data_offsets"])], _DTYPES[entry["dtype"]]).reshape(entry["shape"])
+            for name, entry in header.items()
         }
 
     def verified(self, manifest: Manifest) -> Manifest:
@@ -150,11 +149,8 @@ class Store:
         manifests, marks = {f"{name}.json" for name in names}, {f"{name}.{mark}" for name in names for mark in Mark}
         for prefix, kept in ("manifests", manifests), ("marks", marks), ("parts", parts):
             for name in self._blobs.names(prefix):
-                if (
-                    name not in kept
-                    and re.match(_NAME, name)
-                    and not (up_to and sequence_of(name) > sequence_of(up_to))
-                ):
+                is_unwanted = name not in kept and re.match(_NAME, name)
+                if is_unwanted and not (up_to and sequence_of(name) > sequence_of(up_to)):
                     self._blobs.delete(f"{prefix}/{name}")
 
     def _checked(self, part: Part) -> bytes:

@@ -84,10 +84,11 @@ def _accepted(settings: EventSettings, sample: Sample, found: Survey, from_sourc
         log.info("no value of %r repeats yet; if it is a per-event id, --ignore saves its memory", name)
     if found.leaks:
         names = ",".join(found.leaks)
+        flags = {field.name: "number" if field.kind == "number" else "category" for field in found.fields}
         message = (
             "; ".join(f"{name!r} gives the label away: {how}" for name, how in found.leaks.items())
             + f". Leave out what is known only after the outcome, with --ignore {names}, or confirm it with "
-            + " ".join(f"--{_flag(field)} {field.name}" for field in found.fields if field.name in found.leaks)
+            + " ".join(f"--{flag} {name}" for name, flag in flags.items() if name in found.leaks)
         )
         # Examples in Python are often a few events, or one field, made to be learned perfectly.
         others = scan(settings, sample, [field for field in found.fields if field.name not in found.leaks], None)
@@ -96,10 +97,6 @@ def _accepted(settings: EventSettings, sample: Sample, found: Survey, from_sourc
             raise StreamfmError(message)
         log.warning("%s", message)
     return found.fields
-
-
-def _flag(field: Field) -> str:
-    return "number" if field.kind == "number" else "category"
 
 
 def _has(sample: Sample, name: str) -> bool:

@@ -10,13 +10,9 @@ def is_within(path: str, names: tuple[str, ...]) -> bool:
 
 
 def chosen_kinds(settings: EventSettings) -> dict[str, Kind]:
-    by_kind: dict[Kind, tuple[str, ...]] = {
-        "category": settings.category,
-        "number": settings.number,
-        "value": settings.value,
-    }
     kinds: dict[str, Kind] = {}
-    for kind, names in by_kind.items():
+    choices: tuple[Kind, ...] = "category", "number", "value"
+    for kind, names in zip(choices, (settings.category, settings.number, settings.value), strict=True):
         for name in names:
             if kinds.setdefault(name, kind) != kind:
                 raise StreamfmError(f"{name!r} cannot be both a {kinds[name]} and a {kind}")

@@ -81,10 +81,5 @@ def _gain(keys: NDArray[np.uint64], errors: NDArray[Any], variance: float) -> fl
     sums, squares = np.bincount(groups, errors), np.bincount(groups, errors**2)
     # The observed variance where that is larger, so that one click in a rare value proves nothing.
     information = np.maximum(np.bincount(groups) * variance, squares)
-    return max(
-        0.0,
-        *(
-            float((sums**2 / (information + size**-2) - np.log1p(information * size**2)).sum()) / 2
-            for size in _EFFECT_SIZES
-        ),
-    )
+    gains = (sums**2 / (information + size**-2) - np.log1p(information * size**2) for size in _EFFECT_SIZES)
+    return max(0.0, *(float(gain.sum()) / 2 for gain in gains))

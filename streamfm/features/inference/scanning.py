@@ -69,9 +69,8 @@ class Scan(NamedTuple):
 def scan(settings: EventSettings, sample: Sample, fields: Sequence[Field], label: str | None, most: int = 0) -> Scan:
     """Reads the first `most` records, by default all, and keeps those that meet `where`."""
     featurize = Featurizer(Schema(tuple(fields), label))
-    nothing = Batch.allocate(np.zeros(0, np.uint8), 0)
-    batches, features = [nothing], 0
-    for part in _filtered(settings, _parts(sample, most or SAMPLE_RECORDS)):
+    batches, features = [Batch.allocate(np.zeros(0, np.uint8), 0)], 0
+    for part in _parts(settings, sample, most or SAMPLE_RECORDS):
         batches.append(featurize(part, may_lack_columns=True))
         if (features := features + len(batches[-1].key)) > _MOST_FEATURES:
             break
@@ -99,19 +98,14 @@ def _columns(
         yield Column(field, keys[part], xs[part], clicked[records[part]], records[part])
 
 
-def _filtered(settings: EventSettings, parts: Iterator[Chunk]) -> Iterator[Chunk]:
-    if not settings.where:
-        yield from parts
-        return
+def _parts(settings: EventSettings, sample: Sample, most: int) -> Iterator[Chunk]:
+    """The first `most` records, with those that do not meet `where` marked as filtered."""
+    where = tuple(settings.where.items())
     # Conditions are tested only where there is a label, so any path stands in for one.
-    test = Featurizer(Schema((), label=next(iter(settings.where)), where=tuple(settings.where.items())))
-    for part in parts:
-        reasons = test(part, may_lack_columns=True).reason
-        yield replace(part, flaws=np.where(reasons == Reason.FILTERED, reasons, part.flaws))
-
-
-def _parts(sample: Sample, most: int) -> Iterator[Chunk]:
+    test = Featurizer(Schema((), label=where[0][0], where=where)) if where else None
     for chunk in sample.chunks:
-        yield from chunk.slice(0, most).split(BATCH_EVENTS)
+        for part in chunk.slice(0, most).split(BATCH_EVENTS):
+            reasons = test(part, may_lack_columns=True).reason if test else part.flaws
+            yield replace(part, flaws=np.where(reasons == Reason.FILTERED, reasons, part.flaws))
         if (most := most - len(chunk)) <= 0:
             return

@@ -1,7 +1,7 @@
 """Finds the list at a path in JSON records, and copies records with one element in its place."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -44,15 +44,10 @@ class _Search(NamedTuple):
     leads: NDArray[Any]
 
 
-@dataclass
 class JsonLists:
-    records: Spans
-    items: Spans
-    lists: NDArray[Any]
-
-    def __post_init__(self) -> None:
-        self.counts: NDArray[np.int64] = self.lists["count"]
-        self.sizes: NDArray[np.int64] = self.lists["size"]
+    def __init__(self, records: Spans, items: Spans, lists: NDArray[Any]) -> None:
+        self.records, self.items, self.lists = records, items, lists
+        self.counts, self.sizes = lists["count"], lists["size"]
 
     def cut(self, events: Chunk, records: NDArray[np.int64], elements: NDArray[np.int64]) -> Chunk:
         lists, is_whole = self.lists[records], elements < 0

@@ -95,10 +95,8 @@ def _skip_long_string(text: Text, at: int) -> tuple[int, bool]:
         if character == QUOTE:
             return at + 1, escaped
         if character == BACKSLASH:
-            escaped, length = (
-                True,
-                2 if _ESCAPED[byte(text, at + 1)] else 6 if _code_unit(text, at) >= 0 else 0,
-            )
+            escaped = True
+            length = 2 if _ESCAPED[byte(text, at + 1)] else 6 if _code_unit(text, at) >= 0 else 0
         else:
             length = utf8_length(text, at)
         if length == 0:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from streamfm.errors import StreamfmError
 from streamfm.features.paths import is_index
 from streamfm.limits import MAX_RECORD_BYTES
-from streamfm.sources.tables import LIST_TYPES, VIEW_TYPES
+from streamfm.sources.tables import LIST_TYPES, VIEW_TYPES, as_array
 
 _BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
 # Arrays are made from buffers here, because `pa.array` and `pa.scalar` spend a second importing pandas.
@@ -33,7 +33,7 @@ class Column(NamedTuple):
         names = table.column_names
         if len(set(names)) < len(names):
             raise StreamfmError(f"there are several columns named {max(names, key=names.count)!r}")
-        rows = pa.StructArray.from_arrays([_whole(column) for column in table.columns], names)
+        rows = pa.StructArray.from_arrays([as_array(column) for column in table.columns], names)
         return cls(rows, np.arange(len(table)), np.arange(len(table) + 1))
 
     @property
@@ -50,7 +50,7 @@ class Column(NamedTuple):
             for member, values in zip(self.values.type, self.values.flatten(), strict=True):
                 yield member.name, _decoded(values, self.picks, self.bounds)
         else:
-            (_, keys), _ = self._entries().members()
+            (_, keys), _ = self._entries()
             for key in dict.fromkeys(keys.texts()):
                 yield from ((key, member) for member in self.member(key))
 
@@ -60,18 +60,18 @@ class Column(NamedTuple):
                 values = pc.struct_field(self.values, [at]) if self.values.null_count else self.values.field(at)
                 yield _decoded(values, self.picks, self.bounds)
             return
-        (_, keys), (_, items) = self._entries().members()
+        (_, keys), (_, items) = self._entries()
         words, picks = keys.spelled()
         named = pc.equal(words, name.encode()).to_numpy(zero_copy_only=False)[picks]
         if named.any():
-            yield Column(items.values, items.picks[named], _starts(named)[items.bounds])
+            yield Column(items.values, items.picks[named], offsets_of(named)[items.bounds])
 
     def elements(self, first: int = 0, most: int | None = None) -> "Column":
         """Of lists: up to `most` from each, from its element `first` on."""
-        lengths = pc.list_value_length(self.values).fill_null(0).to_numpy()
+        lengths = list_lengths(self.values)
         counts = np.clip(np.append(lengths, 0)[self.picks] - first, 0, most)
-        starts = _starts(counts)
-        picks = np.repeat(_starts(lengths)[self.picks] + first - starts[:-1], counts) + np.arange(starts[-1])
+        starts = offsets_of(counts)
+        picks = np.repeat(offsets_of(lengths)[self.picks] + first - starts[:-1], counts) + np.arange(starts[-1])
         return _decoded(self.values.flatten(), picks, starts[self.bounds])
 
     def follow(self, segments: list[str]) -> Iterator["Column"]:
@@ -93,7 +93,7 @@ class Column(NamedTuple):
         can_take = values.type not in VIEW_TYPES and not self.holds_objects
         if len(picks) < len(values) and can_take:
             used, places = np.unique(picks.clip(0), return_inverse=True)
-            values = values.take(pa.Array.from_buffers(pa.int64(), len(used), [None, pa.py_buffer(used)]))
+            values = values.take(int_array(used))
             picks = np.where(picks < 0, -1, places)
         if isinstance(values.type, pa.UuidType):
             values = pa.array([None if value is None else str(value) for value in values.to_pylist()], pa.string())
@@ -114,17 +114,25 @@ class Column(NamedTuple):
         decoded = [word.decode(errors="replace") for word in pc.binary_slice(words, 0, longest).to_pylist()]
         return [decoded[pick] for pick in picks.tolist()]
 
-    def _entries(self) -> "Column":
-        kind = self.values.type
-        entries = self.values.view(pa.list_(pa.struct([kind.key_field, kind.item_field])))
-        return self._replace(values=entries).elements()
+    def _entries(self) -> Iterator[tuple[str, "Column"]]:
+        return self._replace(values=as_lists(self.values)).elements().members()
 
 
-def _whole(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+def as_lists(array: pa.Array) -> pa.Array:
+    """A map as lists of its entries."""
+    kind = array.type
+    return array.view(pa.list_(pa.struct([kind.key_field, kind.item_field]))) if isinstance(kind, pa.MapType) else array
 
 
-def _starts(counts: NDArray[np.generic]) -> NDArray[np.int64]:
+def list_lengths(lists: pa.Array) -> NDArray[np.int64]:
+    return np.asarray(pc.list_value_length(lists).fill_null(0), np.int64)
+
+
+def int_array(numbers: NDArray[np.int64]) -> pa.Array:
+    return pa.Array.from_buffers(pa.int64(), len(numbers), [None, pa.py_buffer(numbers)])
+
+
+def offsets_of(counts: NDArray[np.generic]) -> NDArray[np.int64]:
     return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamfm.features.tables.columns import Column
+from streamfm.features.tables.columns import Column, as_lists, int_array, list_lengths, offsets_of
 from streamfm.sources.chunk import Chunk
 from streamfm.sources.tables import LIST_TYPES
 
@@ -30,7 +30,7 @@ class TableLists:
         for route, column in _routes(rows, path.split(".")):
             # A map may lack the key or repeat it.
             picks = np.where(np.diff(column.bounds) > 0, np.append(-1, column.picks)[column.bounds[1:]], -1)
-            counts = _lengths(column.values) if column.holds_lists else _flags(column.values.is_valid())
+            counts = list_lengths(column.values) if column.holds_lists else _flags(column.values.is_valid())
             counts = np.append(counts, 0)[picks]
             self._routes[route] = is_taken = (self.counts == 0) & (counts > 0)
             self.counts[is_taken], list_sizes[is_taken] = counts[is_taken], _sizes(column.values)[picks[is_taken]]
@@ -67,23 +67,23 @@ def _take(array: pa.Array, rows: _Numbers, cuts: _Cuts) -> pa.Array:
         ]
         return pa.StructArray.from_arrays(members, kind.names, mask=_nulls(array, rows))
     if not isinstance(kind, _LISTS_AND_MAPS):
-        return array.take(_array(rows))
+        return array.take(int_array(rows))
 
-    mask, lists = _nulls(array, rows), _as_lists(array)
-    lengths, kept = _lengths(lists), cuts.get((), np.full(len(rows), -1))
+    mask, lists = _nulls(array, rows), as_lists(array)
+    lengths, kept = list_lengths(lists), cuts.get((), np.full(len(rows), -1))
     counts = np.where(kept < 0, lengths[rows], kept < lengths[rows])
-    offsets = np.append(0, np.cumsum(counts))
+    offsets = offsets_of(counts)
     firsts = (np.cumsum(lengths) - lengths)[rows] + kept.clip(0)
     picks = np.repeat(firsts - offsets[:-1], counts) + np.arange(offsets[-1])
     if not isinstance(kind, pa.MapType):
-        return pa.LargeListArray.from_arrays(_array(offsets), _take(lists.flatten(), picks, {}), mask=mask)
+        return pa.LargeListArray.from_arrays(int_array(offsets), _take(lists.flatten(), picks, {}), mask=mask)
 
     keys, items = lists.flatten().flatten()
     keys, inner = _take(keys, picks, {}), _Cuts()
     for route in filter(None, cuts):
         is_named = _flags(pc.equal(keys.cast(pa.large_string()), route[0]))
         inner[route[1:]] = np.maximum(inner.get(route[1:], -1), np.where(is_named, np.repeat(cuts[route], counts), -1))
-    return pa.MapArray.from_arrays(_array(offsets).cast(pa.int32()), keys, _take(items, picks, inner), mask=mask)
+    return pa.MapArray.from_arrays(int_array(offsets).cast(pa.int32()), keys, _take(items, picks, inner), mask=mask)
 
 
 def _sizes(array: pa.Array) -> _Numbers:
@@ -92,9 +92,9 @@ def _sizes(array: pa.Array) -> _Numbers:
     if isinstance(array.type, pa.StructType):
         return sum(map(_sizes, array.flatten()), sizes)
     if isinstance(array.type, _LISTS_AND_MAPS):
-        lists = _as_lists(array)
-        totals = np.append(0, np.cumsum(_sizes(lists.flatten())))
-        sizes += np.diff(totals[np.cumsum(_lengths(lists))], prepend=0)
+        lists = as_lists(array)
+        totals = offsets_of(_sizes(lists.flatten()))
+        sizes += np.diff(totals[np.cumsum(list_lengths(lists))], prepend=0)
     elif array.type in _TEXTS:
         sizes += pc.binary_length(array).fill_null(0).to_numpy()
     elif pa.types.is_fixed_size_binary(array.type):
@@ -110,25 +110,10 @@ def _plain(array: pa.Array) -> pa.Array:
     return array.cast(_UNVIEWED[array.type]) if array.type in _UNVIEWED else array
 
 
-def _as_lists(array: pa.Array) -> pa.Array:
-    """A map as lists of its entries."""
-    kind = array.type
-    return array.view(pa.list_(pa.struct([kind.key_field, kind.item_field]))) if isinstance(kind, pa.MapType) else array
-
-
 def _nulls(array: pa.Array, rows: _Numbers) -> pa.Array | None:
     """None where it can be, because Arrow aborts on flattening a masked struct that holds a union."""
-    return array.is_null().take(_array(rows)) if array.null_count else None
-
-
-def _lengths(lists: pa.Array) -> _Numbers:
-    return np.asarray(pc.list_value_length(lists).fill_null(0), np.int64)
+    return array.is_null().take(int_array(rows)) if array.null_count else None
 
 
 def _flags(booleans: pa.Array) -> _Numbers:
     return np.asarray(booleans.to_numpy(zero_copy_only=False), np.int64)
-
-
-def _array(numbers: _Numbers) -> pa.Array:
-    """From a buffer, because `pa.array` spends a second importing pandas."""
-    return pa.Array.from_buffers(pa.int64(), len(numbers), [None, pa.py_buffer(numbers)])

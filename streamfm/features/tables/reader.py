@@ -15,7 +15,7 @@ from streamfm.features.batch import Batch
 from streamfm.features.cells import Cells, clear_cells, put_cell
 from streamfm.features.tables.buffers import OBJECT, TableBuffers, text_at
 from streamfm.limits import MAX_RECORD_BYTES, MAX_VALUES
-from streamfm.sources.tables import prefixes
+from streamfm.sources.tables import prefixes, respelled
 
 log = logging.getLogger(__name__)
 
@@ -24,10 +24,21 @@ class TableReader:
     def __init__(self, paths: Sequence[str | None]) -> None:
         self._paths = tuple(paths)
         self._read: Callable[..., int] | None = None
+        self._names: list[str] | None = None
+        self._matched: list[str] = []
 
-    def __call__(self, table: pa.Table) -> Callable[[Rules, Cells, Batch, int], int]:
+    def __call__(
+        self, table: pa.Table, is_sparse: bool, may_lack_columns: bool
+    ) -> Callable[[Rules, Cells, Batch, int], int]:
         """A function that fills in a batch from the table, as `_read_table` does."""
-        buffers = TableBuffers(table, self._paths)
+        if (names := table.column_names) != self._names:
+            paths = [path for path in self._paths if path is not None]
+            self._matched = names if is_sparse else respelled(names, paths)
+            # Sparse text may lack any namespace for a while, so it only has to start with one of the model's.
+            if not (may_lack_columns or (is_sparse and (self._names or set(paths) & set(names)))):
+                _check_names(self._matched, paths)
+            self._names = names
+        buffers = TableBuffers(table if names == self._matched else table.rename_columns(self._matched), self._paths)
 
         def read(*arguments: Any) -> int:
             self._read = self._read or entry_point(_read_table, buffers.columns, *arguments)
@@ -36,7 +47,7 @@ class TableReader:
         return read
 
 
-def check_names(names: Sequence[str], paths: Sequence[str]) -> None:
+def _check_names(names: Sequence[str], paths: Sequence[str]) -> None:
     """An absent column is a missing value in every row, so a wrong header would go unnoticed."""
     absent = [path for path in dict.fromkeys(paths) if set(prefixes(path)).isdisjoint(names)]
     if absent and len(absent) == len(set(paths)):

@@ -29,7 +29,7 @@ from streamfm.sources.files.sparse_columns import Pieces, add_piece
 from streamfm.sources.words import BAR, find_byte, next_word, skip_spaces, white_space
 
 VW, LIBFFM, LIBSVM = range(3)
-LABEL_COLUMN, WEIGHT_COLUMN, FIRST_NAMESPACE = range(3)
+LABEL_COLUMN, FIRST_NAMESPACE = 0, 2  # the weight's column is between them
 MAX_NAMESPACES = 1024
 COMMENT = ord("#")
 
