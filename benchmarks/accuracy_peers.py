@@ -13,7 +13,7 @@ from benchmarks.accuracy_streams import Stream
 from streamfm.features.batch import Batch
 from streamfm.models.shape import Shape
 from streamfm.models.weights import Floats
-from streamfm.simulation.traffic import join_lines
+from streamfm.simulation import join_lines
 
 _PEER_PROCESS = (sys.executable, "-I", Path(__file__).with_name("peer_process.py"))
 _WEIGHT_BYTES = 8  # a float32 and its accumulator

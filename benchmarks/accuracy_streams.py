@@ -14,7 +14,7 @@ from streamfm.features.batch import Batch
 from streamfm.features.featurizer import Featurizer
 from streamfm.features.schema import Field, Schema
 from streamfm.settings import Settings
-from streamfm.simulation.traffic import AD_COLUMNS, CRITEO_COLUMNS, LABEL, Column, Traffic
+from streamfm.simulation import AD_COLUMNS, CRITEO_COLUMNS, LABEL, Column, Traffic
 from streamfm.sources.chunk import Chunk
 from streamfm.sources.objects import chunks_of
 from streamfm.sources.opening import open_source

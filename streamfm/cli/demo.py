@@ -27,7 +27,7 @@ from streamfm.serving.app import scoring_app
 from streamfm.serving.scorer import Scorer
 from streamfm.settings import HttpSettings, Settings
 from streamfm.simulation import Sample
-from streamfm.simulation.live import live_stretches
+from streamfm.simulation.funnel import live_stretches
 from streamfm.snapshots.store import Store
 from streamfm.sources.chunk import Positions
 from streamfm.sources.objects import chunks_of

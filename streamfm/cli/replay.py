@@ -12,7 +12,7 @@ from streamfm.cli.console import stop_on_signal
 from streamfm.errors import Reason, StreamfmError
 from streamfm.settings import Settings
 from streamfm.simulation import Traffic
-from streamfm.simulation.live import live_stretches
+from streamfm.simulation.funnel import live_stretches
 from streamfm.sources.chunk import Chunk
 from streamfm.sources.kafka import send, send_to_each
 from streamfm.sources.opening import is_kafka, open_source
