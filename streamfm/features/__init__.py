@@ -1,5 +1,6 @@
-"""Turns records into a `Batch` of hashed features.
+"""Turns records into a `Batch` of hashed features. Start at `featurizer`.
 
-`json_reader` and `table_reader` find each record's cells, and `assembly` makes keys of them, so an event has the
-same keys in every format. `schema` says which cells are wanted, and `inference` makes a schema from a sample.
+`schema` says which values are wanted, and `inference/` makes one from a sample. `json/` and `tables/` find the values,
+and `keys/` hashes them as `kinds/` says, so an event has the same keys in every format. `exploding` comes before
+that, and `negative_sampling` and `skipping` leave events out after it.
 """

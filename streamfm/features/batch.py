@@ -13,7 +13,7 @@ BATCH_EVENTS = 2000
 
 
 class Batch(NamedTuple):
-    """Event e has the features `offsets[e]:offsets[e + 1]`, ordered by field and then by key.
+    """Hashed events. Event e has the features `offsets[e]:offsets[e + 1]`, ordered by field and then by key.
 
     It has at least one in every field, and no key twice. A rejected record keeps its place, with no features.
     Only the candidates of a ranking, which are sparse, may lack fields.

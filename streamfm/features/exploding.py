@@ -34,7 +34,7 @@ class _Lists(Protocol):
 
 
 class Exploder:
-    """Holds working memory, so each thread needs its own."""
+    """Explodes the list at a path in each record. Each thread needs its own."""
 
     def __init__(self, path: str | None, *, learning: bool) -> None:
         self._path, self._learning = path, learning
@@ -46,12 +46,12 @@ class Exploder:
             yield chunk
             return
         lists = self._lists(chunk, self._path)
-        is_sound, is_several = chunk.flaws == 0, lists.counts > 1
+        is_valid, is_several = chunk.flaws == 0, lists.counts > 1
         is_excessive = (lists.counts > MAX_ELEMENTS) | is_several & (lists.sizes > MAX_EXPLODED_BYTES)
         flaws = chunk.flaws.copy()
-        flaws[is_sound & is_excessive] = Reason.TOO_MANY_ELEMENTS
+        flaws[is_valid & is_excessive] = Reason.TOO_MANY_ELEMENTS
         if self._learning:
-            flaws[is_sound & (lists.counts == 0)] = Reason.FILTERED
+            flaws[is_valid & (lists.counts == 0)] = Reason.FILTERED
         chunk, is_cut = replace(chunk, flaws=flaws), is_several & (flaws == 0)
         if not is_cut.any():
             yield chunk

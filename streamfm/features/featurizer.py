@@ -9,10 +9,10 @@ import pyarrow as pa
 from streamfm.compiled.jit import entry_point
 from streamfm.compiled.text import read_only
 from streamfm.errors import Reason
-from streamfm.features.assembly import Rules
 from streamfm.features.batch import Batch
-from streamfm.features.cells import Cells
 from streamfm.features.json.reader import JsonReader, read_json
+from streamfm.features.keys.assembly import Rules
+from streamfm.features.keys.cells import Cells
 from streamfm.features.schema import Schema
 from streamfm.limits import MAX_VALUES
 from streamfm.sources.chunk import Chunk, Spans
@@ -24,7 +24,7 @@ _MOST_SPARE_FEATURES = 256  # for each event, going by the last batch, so that l
 
 
 class Featurizer:
-    """Holds working memory, so each thread needs its own."""
+    """Hashes records by a schema. Each thread needs its own."""
 
     def __init__(self, schema: Schema, max_features: int = MAX_VALUES, *, sparse: bool = False) -> None:
         """With `sparse`, an event has only the fields that its record mentions."""

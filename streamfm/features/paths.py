@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamfm.compiled.jit import inline
-from streamfm.features.murmur import hash_word
+from streamfm.features.keys.murmur import hash_word
 
 NOWHERE, ROOT = 0, 1
 
@@ -29,6 +29,8 @@ _Progress = frozenset[tuple[int, tuple[str, ...]]]  # pairs of a slot and the se
 
 
 class Paths(NamedTuple):
+    """The automaton of a schema's paths."""
+
     states: NDArray[Any]
     slots: NDArray[np.uint32]
     edges: NDArray[Any]

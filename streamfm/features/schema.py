@@ -13,6 +13,8 @@ _MISSING_TOKEN = b"\xff"  # not UTF-8, so it equals no string
 
 
 class Field(msgspec.Struct, frozen=True):
+    """One input of the model."""
+
     name: str
     path: str
     kind: Kind
@@ -28,6 +30,8 @@ class Field(msgspec.Struct, frozen=True):
 
 
 class Schema(msgspec.Struct, frozen=True):
+    """The paths that are read from each record."""
+
     fields: tuple[Field, ...]
     label: str | None = None
     """The path of the label. None when scoring or joining."""
@@ -54,7 +58,7 @@ class Schema(msgspec.Struct, frozen=True):
 
     @property
     def slot_paths(self) -> list[str | None]:
-        """What the readers look for. `cells` names the first three slots."""
+        """What the readers look for. `keys.cells` names the first three slots."""
         fields, tested = (field.path for field in self.fields), (path for path, _ in self.where)
         return [self.label, self.weight, self.time, *fields, *self.join_on, *tested]
 

@@ -24,6 +24,8 @@ _NO_MODEL = "no snapshot is loaded yet"
 
 
 class _OneEvent(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """A request to score exactly one event."""
+
     events: tuple[msgspec.Raw]
 
 
@@ -40,6 +42,8 @@ def _score_one(version: Version, watch: Watch, body: bytes) -> dict[str, Any] | 
 
 
 class _Operation(NamedTuple):
+    """One POST endpoint under /v1."""
+
     name: str
     is_list: dict[str, bool]
     """The body's members, in the order that `run` takes them after the version and the watch."""

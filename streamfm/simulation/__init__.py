@@ -1,4 +1,4 @@
-"""Made-up ad traffic: labelled in `traffic`, and as separate impressions and clicks in `funnel`."""
+"""Made-up ad traffic. Start at `traffic`, which draws labelled events; `funnel` splits off their clicks."""
 
 from streamfm.simulation.events import AD_COLUMNS, CRITEO_COLUMNS, LABEL, Column, Sample, join_lines
 from streamfm.simulation.funnel import Funnel

@@ -13,7 +13,9 @@ RENAMED_FIELD, NEW_NAME, _RENAMED_SHARE = "device.os", "device.os_name", 0.9
 SHIFTED_FIELD, SHIFTED_VALUE, _KEPT_CLICKS = "user.country", "BR", 0.1
 
 
-class TroubledTraffic(Traffic):
+class IncidentTraffic(Traffic):
+    """Traffic with a schema change and a drift that can be switched on."""
+
     is_renamed = False
     """Most events carry one field under another name."""
     is_shifted = False
@@ -27,7 +29,7 @@ class TroubledTraffic(Traffic):
 
 
 class ClickFeed:
-    """While it is down it keeps the clicks, and afterwards it delivers them."""
+    """A feed of clicks that can go down, and then delivers its backlog."""
 
     def __init__(self) -> None:
         self.is_down, self._backlog = False, list[bytes]()

@@ -99,7 +99,7 @@ class Traffic:
 
     def _draw_values(self, column: Column, salt: np.uint64, clock: NDArray[np.float64]) -> _Drawn:
         ids = _draw_ids(column, clock, self._random)
-        effects = self._effects(_scramble(ids ^ salt), clock)
+        effects = self._effects(_splitmix(ids ^ salt), clock)
         if column.values != "real":
             return _values(column, ids, salt), effects
         numbers, missing = self._random.exponential(size=len(clock)).round(3), ids == _MISSING_ID
@@ -113,7 +113,7 @@ class Traffic:
         listed = is_first & (np.arange(column.longest) <= self._random.integers(column.longest, size=(len(clock), 1)))
         lengths = listed.sum(axis=1)
         offsets = np.concatenate([[0], lengths.cumsum()])
-        effects = np.add.reduceat(self._effects(_scramble(ids[listed] ^ salt), clocks[listed.ravel()]), offsets[:-1])
+        effects = np.add.reduceat(self._effects(_splitmix(ids[listed] ^ salt), clocks[listed.ravel()]), offsets[:-1])
         lists = pa.ListArray.from_arrays(offsets, _values(column, ids[listed], salt))
         return lists, effects / np.sqrt(lengths, dtype=np.float32)[:, None]
 
@@ -142,7 +142,7 @@ def _salt(seed: int, name: str) -> np.uint64:
     return np.uint64(int.from_bytes(hashlib.blake2b(f"{seed} {name}".encode(), digest_size=8).digest()))
 
 
-def _scramble(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def _splitmix(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """The output function of SplitMix64."""
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -150,7 +150,7 @@ def _scramble(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
 
 
 def _hashed_effects(keys: NDArray[np.uint64]) -> NDArray[np.float32]:
-    hash_bytes = _scramble(keys).view(np.uint8).reshape(-1, 8)[:, : 1 + PAIR_RANK]
+    hash_bytes = _splitmix(keys).view(np.uint8).reshape(-1, 8)[:, : 1 + PAIR_RANK]
     return (hash_bytes.astype(np.float32) - np.float32(255 / 2)) / np.float32(_BYTE_DEVIATION)
 
 
@@ -161,7 +161,7 @@ def _draw_ids(column: Column, clock: NDArray[np.float64], random: np.random.Gene
     ids: NDArray[np.uint64] = np.clip(x, 1, column.cardinality).astype(np.uint64) - np.uint64(1)
     if column.churn:
         # Each id has its own phase, or all would be replaced at the same moment.
-        generation = clock * column.churn + _scramble(ids) / 2.0**64
+        generation = clock * column.churn + _splitmix(ids) / 2.0**64
         ids += generation.astype(np.uint64) * np.uint64(column.cardinality)
     if column.missing:
         ids[random.random(len(clock)) < column.missing] = _MISSING_ID

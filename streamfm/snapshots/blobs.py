@@ -11,7 +11,7 @@ class StoreLost(StreamfmError):
 
 
 class Blobs(Protocol):
-    """Failures are `OSError` with a short `strerror`, or `StreamfmError`. `str()` gives the location."""
+    """Named bytes. Failures are `OSError` with a short `strerror`, or `StreamfmError`. `str()` gives the location."""
 
     poll_seconds: float
     """How long a follower waits between listings."""

@@ -1,4 +1,4 @@
-"""The objects under one prefix of an S3 bucket. Failures are `OSError`s that quote no address and no credential."""
+"""Requests to S3. Failures are `OSError`s that quote no address and no credential."""
 
 import errno
 import os
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _CONFIG = Config(connect_timeout=3, read_timeout=4, retries={"mode": "standard", "total_max_attempts": 3})
 _URL = re.compile(r"s3://([\w.-]+)(?:/([^?#]*))?", re.IGNORECASE | re.ASCII)
 
-_REFUSALS = {
+_S3_ERRORS = {
     "NoSuchKey": (errno.ENOENT, "there is no such object"),
     "PreconditionFailed": (errno.EEXIST, "the object has changed"),
     "ConditionalRequestConflict": (errno.EEXIST, "the object is being changed"),
@@ -43,6 +43,8 @@ _FAILURES: dict[type[Exception], str] = {
 
 
 class Bucket:
+    """The objects under one prefix of a bucket."""
+
     def __init__(self, url: str) -> None:
         if not (found := _URL.fullmatch(url)):  # not quoted, as it may hold a password
             raise StreamfmError("an S3 store is s3://BUCKET/PREFIX, with no credentials, port or query")
@@ -100,7 +102,7 @@ class Bucket:
             yield self._clients[process]
         except exceptions.ClientError as error:
             code = error.response.get("Error", {}).get("Code", "")
-            raise OSError(*_REFUSALS.get(code, (errno.EIO, f"the server answered {code}"))) from None
+            raise OSError(*_S3_ERRORS.get(code, (errno.EIO, f"the server answered {code}"))) from None
         except Exception as error:
             # The library's errors have no common base, and can quote a header or the endpoint's password.
             causes = (cause for kind, cause in _FAILURES.items() if isinstance(error, kind))

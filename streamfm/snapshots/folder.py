@@ -1,4 +1,4 @@
-"""Named blobs in a local folder. Once `put` returns, the blob survives a power cut; before that it is absent."""
+"""Once `put` returns, a blob survives a power cut; before that it is absent."""
 
 import os
 from contextlib import AbstractContextManager, suppress
@@ -12,6 +12,8 @@ _UNFINISHED = ".unfinished"
 
 
 class Folder:
+    """The blobs of a store in a local folder."""
+
     poll_seconds = 0.25
     is_remote = False
 

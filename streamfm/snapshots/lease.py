@@ -33,11 +33,15 @@ _MANIFESTS = "manifests/"
 
 
 class Intent(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The write that a lease's holder is about to make."""
+
     commit: str = ""
     delete: str = ""
 
 
 class _Record(msgspec.Struct):
+    """A lease's contents on S3."""
+
     holder: str = ""
     """Empty once released."""
     token: str = ""
@@ -47,6 +51,8 @@ class _Record(msgspec.Struct):
 
 
 class Lease:
+    """A lock that expires unless it is renewed."""
+
     def __init__(self, bucket: Bucket, name: str) -> None:
         self.lost_to: str | None = None
         self._bucket, self._name = bucket, name
@@ -55,11 +61,11 @@ class Lease:
         self._writing = threading.RLock()
         self._released = threading.Event()
 
-    def take(self, patience: float) -> str | None:
-        """None once it is taken, or else the name of a holder that is still renewing it after `patience` seconds."""
+    def take(self, timeout: float) -> str | None:
+        """None once it is taken, or else the name of a holder that is still renewing it after `timeout` seconds."""
         started = unchanged_since = time.monotonic()
         found, etag = self._read()
-        if found.holder and not patience:
+        if found.holder and not timeout:
             log.info("%s was last used by %s; checking whether that still runs", self._bucket, found.holder)
         while True:
             expired = time.monotonic() - unchanged_since >= EXPIRY_SECONDS
@@ -67,15 +73,15 @@ class Lease:
                 self._record.holder = f"process {os.getpid()} on {socket.gethostname()}"
                 self._record.intent = found.intent  # passed on, should settling it fail
                 if self._swap(etag):
-                    self._begin()
+                    self._take_over()
                     return None
             time.sleep(_WATCH_SECONDS)
             watched, (found, etag) = etag, self._read()
             now = time.monotonic()
             if etag == watched:
-                if now - started > patience + 2 * EXPIRY_SECONDS:
+                if now - started > timeout + 2 * EXPIRY_SECONDS:
                     raise OSError(errno.EIO, "the server refuses a conditional write that it should accept")
-            elif found.holder and found.token != self._record.token and now - started >= patience:
+            elif found.holder and found.token != self._record.token and now - started >= timeout:
                 return found.holder
             else:
                 unchanged_since = now
@@ -109,7 +115,7 @@ class Lease:
             self._record.holder = ""
             self.renew()
 
-    def _begin(self) -> None:
+    def _take_over(self) -> None:
         self.lost_to, self._released = None, threading.Event()
         try:
             if (name := self._record.intent.commit) and not self._bucket.swap(name, b"", None):
@@ -120,9 +126,9 @@ class Lease:
             self.release()
             raise
         self._record.intent = Intent()
-        threading.Thread(target=self._keep, args=[self._released], name="streamfm-lease", daemon=True).start()
+        threading.Thread(target=self._heartbeat, args=[self._released], name="streamfm-lease", daemon=True).start()
 
-    def _keep(self, released: threading.Event) -> None:
+    def _heartbeat(self, released: threading.Event) -> None:
         while not (released.wait(RENEW_SECONDS) or self.lost_to):
             with self._writing, suppress(OSError):
                 if not released.is_set():
@@ -184,7 +190,7 @@ class LeasedBucket:
 
     def lock(self) -> None:
         lease = Lease(self._bucket, "lock")
-        if holder := self._take(lease, patience=0):
+        if holder := self._take(lease, timeout=0):
             raise StreamfmError(f"another learner is using the store {self}: {holder}")
         self._lock = lease
 
@@ -207,11 +213,11 @@ class LeasedBucket:
                 self._guarding_thread = None
                 self._guard.release()
 
-    def _take(self, lease: Lease, patience: float) -> str | None:
+    def _take(self, lease: Lease, timeout: float) -> str | None:
         if not self._checked:
             self._bucket.check_conditions()
             self._checked = True
-        return lease.take(patience)
+        return lease.take(timeout)
 
     def _commit(self, name: str, data: bytes) -> None:
         with self._fenced(Intent(commit=name)):

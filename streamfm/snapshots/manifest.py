@@ -27,12 +27,16 @@ class DamagedSnapshot(StreamfmError):
 
 
 class Part(msgspec.Struct, frozen=True):
+    """One safetensors file of a snapshot."""
+
     name: str
     size: int
     crc32c: int
 
 
 class Hold(msgspec.Struct, frozen=True):
+    """Why the gate kept a snapshot from scorers."""
+
     reason: str
     since: str
     """The first snapshot that was held."""
@@ -41,7 +45,7 @@ class Hold(msgspec.Struct, frozen=True):
 
 
 class Checkpoint(msgspec.Struct, frozen=True):
-    """What only a learner needs."""
+    """The part of a snapshot that only a resuming learner needs."""
 
     accumulators: list[Part]
     """One for each part of the weights, in the same order."""
@@ -62,6 +66,8 @@ class Checkpoint(msgspec.Struct, frozen=True):
 
 
 class Manifest(msgspec.Struct, frozen=True):
+    """One snapshot: its model, its files, and whether it is published."""
+
     name: str
     parent: str | None
     """For a delta, the snapshot that it changes."""
@@ -89,30 +95,32 @@ class Manifest(msgspec.Struct, frozen=True):
         return [*self.weights, *([*self.saved.accumulators, self.saved.counters] if self.checkpoint else [])]
 
 
-class _Sealed(msgspec.Struct):
-    """This and `_Versioned` hold for every format, or an older version would delete a newer snapshot as damaged."""
+class _Envelope(msgspec.Struct):
+    """A manifest and its checksum. This and `_Versioned` must never change, or a newer snapshot would look damaged."""
 
     crc32c: int
     snapshot: msgspec.Raw
 
 
 class _Versioned(msgspec.Struct):
+    """A manifest of any format."""
+
     format: int
 
 
 def encode_manifest(manifest: Manifest) -> bytes:
     body = msgspec.json.format(msgspec.json.encode(manifest), indent=1)
-    return msgspec.json.encode(_Sealed(crc32c(body), msgspec.Raw(body)))
+    return msgspec.json.encode(_Envelope(crc32c(body), msgspec.Raw(body)))
 
 
 def decode_manifest(name: str, data: bytes) -> Manifest:
     try:
-        sealed = msgspec.json.decode(data, type=_Sealed)
-        if crc32c(sealed.snapshot) != sealed.crc32c:
+        envelope = msgspec.json.decode(data, type=_Envelope)
+        if crc32c(envelope.snapshot) != envelope.crc32c:
             raise DamagedSnapshot(name, f"the manifest of snapshot {name} fails its checksum")
-        if (version := msgspec.json.decode(sealed.snapshot, type=_Versioned).format) > FORMAT:
+        if (version := msgspec.json.decode(envelope.snapshot, type=_Versioned).format) > FORMAT:
             known = f"this one reads up to format {FORMAT}"
             raise StreamfmError(f"snapshot {name} has format {version}, which needs a newer streamfm: {known}")
-        return msgspec.json.decode(sealed.snapshot, type=Manifest)
+        return msgspec.json.decode(envelope.snapshot, type=Manifest)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise DamagedSnapshot(name, f"the manifest of snapshot {name} is damaged: {error}") from error

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 _BUDGETS_PER_STORE = 10
 _LEAST_DEFAULT_SIZE = 1 << 30
-# Snapshots closer together than this are too alike to be worth keeping apart.
+# Snapshots closer together than this are too alike to be relative_gap keeping apart.
 _LEAST_SPACING_SECONDS = 60
 
 
@@ -102,7 +102,7 @@ def to_keep(manifests: list[Manifest], protected: set[str], retention: Retention
     """Drops the snapshot that would be missed least, until each gap is about as long as it is old and all fit."""
     kept = list(manifests)
 
-    def worth(index: int) -> float:
+    def relative_gap(index: int) -> float:
         """The gap that dropping it would leave, over that gap's age."""
         age = kept[-1].created - kept[index + 1].created
         if age >= retention.keep_for:
@@ -112,8 +112,8 @@ def to_keep(manifests: list[Manifest], protected: set[str], retention: Retention
         return (kept[index + 1].created - kept[index - 1].created) / max(age, _LEAST_SPACING_SECONDS)
 
     while candidates := [index for index, manifest in enumerate(kept[:-1]) if manifest.name not in protected]:
-        least = min(candidates, key=worth)
-        if worth(least) >= 1 and size_of(kept) <= retention.max_bytes:
+        least = min(candidates, key=relative_gap)
+        if relative_gap(least) >= 1 and size_of(kept) <= retention.max_bytes:
             break
         del kept[least]
     return kept

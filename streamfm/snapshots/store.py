@@ -32,7 +32,7 @@ def name_after(last: str) -> str:
     return f"{sequence_of(last) + 1:010}-{secrets.token_hex(3)}"
 
 
-def _owner(file: str) -> str:
+def _snapshot_of(file: str) -> str:
     return file.rpartition("/")[2].partition(".")[0]
 
 
@@ -66,7 +66,7 @@ class Store:
         return str(self._blobs)
 
     def lock(self) -> None:
-        with self._trying("open"):
+        with self._io("open"):
             self._blobs.lock()
 
     def unlock(self) -> None:
@@ -74,7 +74,7 @@ class Store:
 
     def names(self) -> list[str]:
         """The snapshots, oldest first."""
-        with self._trying("read"):
+        with self._io("read"):
             return [found[1] for name in self._blobs.names("manifests") if (found := _MANIFEST.fullmatch(name))]
 
     def find(self, given: str) -> str:
@@ -112,22 +112,22 @@ class Store:
     def write(self, snapshot: str, title: str, tensors: Tensors) -> Part:
         data = safetensors.numpy.save(tensors)
         part = Part(f"{snapshot}.{title}.safetensors", len(data), crc32c(data))
-        with self._trying("write to"):
+        with self._io("write to"):
             self._blobs.put(f"parts/{part.name}", data)
         return part
 
     def commit(self, manifest: Manifest) -> None:
         """The snapshot exists from here on."""
-        with self._trying("write to"):
+        with self._io("write to"):
             self._blobs.put(f"manifests/{manifest.name}.json", encode_manifest(manifest))
 
     def part_names(self) -> set[str]:
-        with self._trying("read"):
+        with self._io("read"):
             return set(self._blobs.names("parts"))
 
     def marked(self, mark: Mark) -> set[str]:
-        with self._trying("read"):
-            return {_owner(name) for name in self._blobs.names("marks") if name.endswith(f".{mark}")}
+        with self._io("read"):
+            return {_snapshot_of(name) for name in self._blobs.names("marks") if name.endswith(f".{mark}")}
 
     def set_mark(self, name: str, mark: Mark, is_set: bool = True) -> None:
         with self.guarded():
@@ -141,7 +141,7 @@ class Store:
     @contextmanager
     def guarded(self) -> Iterator[None]:
         """No mark changes meanwhile."""
-        with self._trying("change"), self._blobs.guard():
+        with self._io("change"), self._blobs.guard():
             yield
 
     def keep_only(self, names: set[str], parts: set[str], up_to: str | None) -> None:
@@ -156,18 +156,18 @@ class Store:
     def _checked(self, part: Part) -> bytes:
         data = self._get(f"parts/{part.name}")
         if len(data) != part.size or crc32c(data) != part.crc32c:
-            raise DamagedSnapshot(_owner(part.name), f"parts/{part.name} fails its checksum")
+            raise DamagedSnapshot(_snapshot_of(part.name), f"parts/{part.name} fails its checksum")
         return data
 
     def _get(self, name: str) -> bytes:
-        with self._trying("read"):
+        with self._io("read"):
             try:
                 return self._blobs.get(name)
             except FileNotFoundError:
-                raise DamagedSnapshot(_owner(name), f"{name} is missing") from None
+                raise DamagedSnapshot(_snapshot_of(name), f"{name} is missing") from None
 
     @contextmanager
-    def _trying(self, verb: str) -> Iterator[None]:
+    def _io(self, verb: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:

@@ -14,7 +14,7 @@ Positions = Mapping[str, Position]
 
 
 class Spans(NamedTuple):
-    """Record i is `data[starts[i]:stops[i]]`."""
+    """Records in one buffer: record i is `data[starts[i]:stops[i]]`."""
 
     data: NDArray[np.uint8]
     starts: NDArray[np.int64]

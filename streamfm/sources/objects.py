@@ -25,8 +25,8 @@ from streamfm.sources.tables import rows_to_take
 Events = Any
 
 _BYTES = (bytes, bytearray, memoryview)
-_PLAIN_TYPES = frozenset({str, int, bool, type(None), date, datetime, Decimal})
-_JSON_TYPES = _PLAIN_TYPES | {float, dict, list}
+_SCALAR_TYPES = frozenset({str, int, bool, type(None), date, datetime, Decimal})
+_JSON_TYPES = _SCALAR_TYPES | {float, dict, list}
 _UNWRITABLE = (TypeError, ValueError, RecursionError)
 _NOT_FINITE = msgspec.Raw(b"NaN")  # msgspec would write null, which is not counted, and is a weight of 1
 
@@ -59,7 +59,7 @@ def single_record(events: Events) -> bytes | None:
         kind, events = dict, events[0]
     if kind is dict:
         try:
-            return _ENCODER.encode(events if _is_plain(events.values()) else _plain(events))
+            return _ENCODER.encode(events if _are_scalars(events.values()) else _jsonable(events))
         except _UNWRITABLE:
             return None
     if kind is Spans and len(events.starts) == 1:
@@ -85,30 +85,30 @@ def _frame_chunks(frame: Any, size: int) -> Iterator[Chunk]:
         if not (hasattr(frame, "notna") and hasattr(frame, "columns") and frame.columns.is_unique):
             raise StreamfmError(f"cannot read this {type(frame).__name__} as a frame: {error}") from error
         # A pandas column may mix types, as in [7, "a"], and an Arrow column may not.
-        singles = {name: str for name, kind in frame.dtypes.items() if kind == np.float32}
-        cells = frame.astype(singles).astype(dict.fromkeys(singles, float)).astype(object)
+        float32s = {name: str for name, kind in frame.dtypes.items() if kind == np.float32}
+        cells = frame.astype(float32s).astype(dict.fromkeys(float32s, float)).astype(object)
         dicts = cells.where(frame.notna(), None).to_dict("records")
         return chunks_of(({name: cell for name, cell in row.items() if cell is not None} for row in dicts), size)
     rows = rows_to_take(table, size) if len(table) > 1 else 1
     return chunk_in_memory(np.zeros(len(table), np.uint8), table=table).split(rows)
 
 
-def _is_plain(values: Iterable[Any]) -> bool:
-    return _PLAIN_TYPES.issuperset(map(type, values))
+def _are_scalars(values: Iterable[Any]) -> bool:
+    return _SCALAR_TYPES.issuperset(map(type, values))
 
 
-def _plain(value: Any) -> Any:
+def _jsonable(value: Any) -> Any:
     """The value in a form that msgspec writes as the other formats hold it."""
     if isinstance(value, np.floating):
         value = float(str(value))  # float32's 0.1 is 0.1, not 0.10000000149
     if isinstance(value, float):
         return value if math.isfinite(value) else _NOT_FINITE
     if isinstance(value, (dict, Mapping)):  # a dict is told sooner
-        if type(value) is dict and _is_plain(value.values()):
+        if type(value) is dict and _are_scalars(value.values()):
             return value
-        return {key: member if type(member) in _PLAIN_TYPES else _plain(member) for key, member in value.items()}
+        return {key: member if type(member) in _SCALAR_TYPES else _jsonable(member) for key, member in value.items()}
     if isinstance(value, (list, tuple, set, frozenset, np.ndarray)):
-        return [element if type(element) in _PLAIN_TYPES else _plain(element) for element in value]
+        return [element if type(element) in _SCALAR_TYPES else _jsonable(element) for element in value]
     if isinstance(value, _BYTES):
         return str(value, "utf-8")  # and not base64
     if isinstance(value, np.datetime64):
@@ -120,24 +120,24 @@ def _plain(value: Any) -> Any:
     return None if value is getattr(sys.modules.get("pandas"), "NA", None) else value
 
 
-def _plain_key(key: Any) -> Any:
-    """msgspec asks about what it cannot write. After `_plain`, only NumPy's keys are worth saving."""
+def _jsonable_key(key: Any) -> Any:
+    """msgspec asks about what it cannot write. After `_jsonable`, only NumPy's keys are worth saving."""
     if not isinstance(key, np.generic):
         raise TypeError(type(key).__name__)
     return key.item()
 
 
-_ENCODER = msgspec.json.Encoder(enc_hook=_plain_key, decimal_format="number")
+_ENCODER = msgspec.json.Encoder(enc_hook=_jsonable_key, decimal_format="number")
 
 
 def _as_json(event: Any) -> bytes:
     if isinstance(event, str):
         return event.encode(errors="surrogatepass")
-    return bytes(event) if isinstance(event, _BYTES) else _ENCODER.encode(_plain(event))
+    return bytes(event) if isinstance(event, _BYTES) else _ENCODER.encode(_jsonable(event))
 
 
-def _lines_as_they_are(events: list[dict[Any, Any]]) -> bytes | None:
-    """None unless `_plain` would change nothing, which is far quicker to check than to do."""
+def _encode_unchanged(events: list[dict[Any, Any]]) -> bytes | None:
+    """None unless `_jsonable` would change nothing, which is far quicker to check than to do."""
     try:
         lines = _ENCODER.encode_lines(events)  # first, since it also refuses an event that holds itself
     except _UNWRITABLE:
@@ -154,7 +154,7 @@ def _lines_as_they_are(events: list[dict[Any, Any]]) -> bytes | None:
 
 
 def _encode_dicts(events: list[dict[Any, Any]]) -> Spans:
-    data = np.frombuffer(_lines_as_they_are(events) or _ENCODER.encode_lines(list(map(_plain, events))), np.uint8)
+    data = np.frombuffer(_encode_unchanged(events) or _ENCODER.encode_lines(list(map(_jsonable, events))), np.uint8)
     stops = np.flatnonzero(data == NEWLINE)
     if len(stops) != len(events):
         raise ValueError("a msgspec.Raw holds a line break")

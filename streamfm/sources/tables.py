@@ -27,7 +27,7 @@ def rows_to_take(table: pa.Table, most: int) -> int:
 
 
 def with_wide_floats(table: pa.Table) -> pa.Table:
-    """Each float32 becomes the double of its shortest decimal, as the readers spell it: 0.1, not 0.10000000149."""
+    """Each float32 becomes the double of its shortest decimal, as the readers write it: 0.1, not 0.10000000149."""
     texts, doubles = (
         pa.schema(_retyped(field, kind) for field in table.schema) for kind in (pa.string(), pa.float64())
     )
@@ -60,24 +60,24 @@ def _working_bytes(array: pa.Array) -> int:
     return int(own + _BYTES_FOR_A_VALUE * len(array))
 
 
-def _folded(name: str) -> str:
+def _normalized(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
-def respelled(names: Sequence[str], paths: Iterable[str]) -> list[str]:
+def match_names(names: Sequence[str], paths: Iterable[str]) -> list[str]:
     """The columns' names, with the paths' spelling for those that differ from it only in letter case or spaces."""
     wanted = [prefixes(path) for path in paths]
     present, unused = set(names), dict[str, list[str]]()
     for name in sorted(present.difference(*wanted)):
-        unused.setdefault(_folded(name), []).append(name)
-    spellings = dict[str, str]()
+        unused.setdefault(_normalized(name), []).append(name)
+    renames = dict[str, str]()
     for prefix in (prefix for each in wanted if present.isdisjoint(each) for prefix in each):
-        matches = unused.get(_folded(prefix), [])
+        matches = unused.get(_normalized(prefix), [])
         if len(matches) > 1:
             raise StreamfmError(f"{prefix!r} could be the column {matches[0]!r} or {matches[1]!r}")
         if matches:
-            spellings.setdefault(matches[0], prefix)
-    return [spellings.get(name, name) for name in names]
+            renames.setdefault(matches[0], prefix)
+    return [renames.get(name, name) for name in names]
 
 
 def prefixes(path: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""The HTTP plumbing that the scorer and the dashboard share.
+"""The HTTP code that the scorer and the dashboard share.
 
-`service` puts the token, health checks and metrics around routes, `endpoint` is a fast route, and `server` listens.
+Start at `service`: the token, health checks and metrics. `endpoint` is a fast route, and `server` listens.
 """

@@ -17,7 +17,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Endpoint:
-    """`answer` turns a body into a status and a reply. `record` is told each request's status and seconds."""
+    """A route: `answer` turns a body into a status and a reply, and `record` is told the status and seconds."""
 
     def __init__(self, answer: Callable[[bytes], tuple[int, Any]], record: Callable[[int, float], None]) -> None:
         self._answer, self._record = answer, record

@@ -61,9 +61,13 @@ def service(
     needs_no_token, checks_host = {*_HEALTH_PATHS, *open_paths}, not (token or settings.no_token)
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-        if token and scope["path"] not in needs_no_token and not _bears(scope, token):
+        if token and scope["path"] not in needs_no_token and not _has_token(scope, token):
             await refusal(scope, receive, send)
-        elif checks_host and scope["path"] not in _HEALTH_PATHS and not _is_own(_header(scope, b"host"), settings.host):
+        elif (
+            checks_host
+            and scope["path"] not in _HEALTH_PATHS
+            and not _is_local_host(_header(scope, b"host"), settings.host)
+        ):
             await json_response({"error": _OTHER_HOST}, 403)(scope, receive, send)
         elif scope["method"] == "POST" and (endpoint := endpoints.get(scope["path"])):
             await endpoint(scope, receive, send)  # past Starlette's middleware and router
@@ -78,7 +82,7 @@ def _header(scope: Scope, name: bytes) -> bytes:
 
 
 @lru_cache(maxsize=64)
-def _is_own(host: bytes, listening_on: str) -> bool:
+def _is_local_host(host: bytes, listening_on: str) -> bool:
     """A web page can point its own name at 127.0.0.1 and so read a local server, but the Host then gives it away."""
     try:
         name = urlsplit(f"//{host.decode()}").hostname
@@ -89,6 +93,6 @@ def _is_own(host: bytes, listening_on: str) -> bool:
     return True
 
 
-def _bears(scope: Scope, token: bytes) -> bool:
+def _has_token(scope: Scope, token: bytes) -> bool:
     scheme, _, given = _header(scope, b"authorization").partition(b" ")
     return bool(scheme.lower() == b"bearer") and hmac.compare_digest(given, token)

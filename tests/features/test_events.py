@@ -13,8 +13,8 @@ from streamfm.errors import Reason
 from streamfm.features.featurizer import Featurizer
 from streamfm.limits import MAX_DEPTH, MAX_RECORD_BYTES, MAX_VALUES
 from streamfm.sources.objects import chunks_of
+from tests.features.reference import key_of
 from tests.features.support import featurized, file_chunks, read, schema_of
-from tests.features.twin import key_of
 
 SCHEMA = schema_of({"a": "category", "n": "number", "v": "value", "h": "time"}, "y", "w", "t")
 GOOD = {"y": 1, "a": "x", "n": 1.5, "v": 2, "h": 0, "w": 2, "t": 60}

@@ -1,4 +1,4 @@
-"""Exploding, against a slow twin that works on Python objects."""
+"""Exploding, against a slow reference that works on Python objects."""
 
 import json
 import random
@@ -28,7 +28,7 @@ def cut_down(value, segments):
     return []
 
 
-def twin(records, path, learning):
+def reference(records, path, learning):
     """Each event's place, flaw and content."""
     events = []
     for place, record in enumerate(records):
@@ -88,11 +88,11 @@ def damaged(dice, text):
 
 @pytest.mark.parametrize("learning", [True, False])
 @pytest.mark.parametrize("path", ["a", "é", "a.b", "a.b.a"])
-def test_json_agrees_with_the_twin(path, learning):
+def test_json_agrees_with_the_reference(path, learning):
     dice = random.Random(f"{path}{learning}")
     texts = [random_json(dice).encode() for _ in range(3000)] + [b"[[1, 2]]", b"", b'{"a": [1, 2]']
     texts = [damaged(dice, text) if dice.random() < 0.25 else text for text in texts]
-    expected = twin(map(parsed, texts), path, learning)
+    expected = reference(map(parsed, texts), path, learning)
     assert len(expected) > len(texts) + 100
     assert exploded(guarded_chunk(texts), path, learning) == expected
 
@@ -121,7 +121,7 @@ LISTS = [
 
 @pytest.mark.parametrize("inner", LISTS, ids=range(len(LISTS)))
 @pytest.mark.parametrize("outer", ["struct", "map", "text"])
-def test_tables_agree_with_the_twin(outer, inner):
+def test_tables_agree_with_the_reference(outer, inner):
     dice = random.Random(f"{outer}{inner}")
     kinds = {"struct": pa.struct({"b": inner, "c": inner}), "map": pa.map_(pa.string(), inner), "text": pa.string()}
     schema = pa.schema({"a": kinds[outer], "a.b": inner, "rest": pa.map_(pa.string(), ELEMENT)})
@@ -129,13 +129,13 @@ def test_tables_agree_with_the_twin(outer, inner):
     table = pa.Table.from_pylist(rows, schema)
     for part in table[7:], pa.concat_tables([table[7:90], table[90:]]):
         for path in "a.b", "a.c", "absent", *(["a"] if outer != "map" else []):
-            assert exploded(table_chunk(part), path) == twin(rows[7:], path, True)
+            assert exploded(table_chunk(part), path) == reference(rows[7:], path, True)
 
 
 def test_unusual_columns_come_along():
     union = pa.UnionArray.from_sparse(pa.array([0, 0], pa.int8()), [pa.array([1, 2])])
     table = pa.table({"a": [[1, 2], [3]], "runs": pc.run_end_encode(pa.array([1, 1])), "union": union, "no": [{}, {}]})
-    assert exploded(table_chunk(table), "a") == twin(table.to_pylist(), "a", True)
+    assert exploded(table_chunk(table), "a") == reference(table.to_pylist(), "a", True)
     (part,) = Exploder("a", learning=True)(table_chunk(table.select([])))
     assert part.flaws.tolist() == [Reason.FILTERED] * 2
 
@@ -182,7 +182,7 @@ def test_limits(chunk_of):
 
 def test_many_long_lists(chunk_of):
     records = [{"a": list(range(first, first + 700))} for first in range(8)]
-    assert exploded(chunk_of(records), "a") == twin(records, "a", True)
+    assert exploded(chunk_of(records), "a") == reference(records, "a", True)
 
 
 def test_a_flawed_record_stays_one_and_keeps_its_reason(chunk_of):

@@ -118,7 +118,7 @@ def test_a_title_above_the_header_is_no_field(title, tmp_path):
 @pytest.mark.parametrize(
     "form", ["{},5", "1,{:03}.50", "${}.50", "{}.5 kg", "31/01/2024 10:{:02}", "3 Jan 2024 1:{:02}"]
 )
-def test_numbers_and_times_in_local_spelling_are_pointed_out(form, caplog):
+def test_numbers_and_times_in_local_formats_are_pointed_out(form, caplog):
     assert kinds([{"y": 1, "a": form.format(number)} for number in range(60)]) == {"a": "category"}
     assert f"'a' is learned as a category because of values such as {form.format(0)!r}" in caplog.text
 

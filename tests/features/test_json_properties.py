@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from streamfm.errors import StreamfmError
 from streamfm.features.json.envelope import MAX_MEMBERS, EnvelopeReader
 from streamfm.limits import MAX_REQUEST_EVENTS
-from tests.features import twin
+from tests.features import reference
 from tests.features.support import read, schema_of
 from tests.fuzz.json_target import FRAGMENTS, KEYS, check_body, check_records
 from tests.fuzz.mutation import mutated
@@ -31,7 +31,7 @@ randoms = st.randoms(use_true_random=True)
 
 @seeded
 @given(schemas, st.lists(texts, min_size=1, max_size=4), randoms)
-def test_valid_and_mutated_records_agree_with_the_twin(schema, valid, rng):
+def test_valid_and_mutated_records_agree_with_the_reference(schema, valid, rng):
     records = [record for text in valid for _ in range(3) for record in (text, mutated(rng, text, FRAGMENTS))]
     assert "records: invalid_json" not in check_records(schema, records)[::2]
 
@@ -45,7 +45,7 @@ def test_a_record_cut_anywhere_is_rejected_although_its_keys_are_expected(schema
 
 @seeded
 @given(kinds, st.lists(st.from_regex(r"-?(0|[1-9][0-9]{0,24})(\.[0-9]{1,24})?([eE][-+]?[0-9]{1,3})?", fullmatch=True)))
-def test_numerals_agree_with_the_twin(kind, numerals):
+def test_numerals_agree_with_the_reference(kind, numerals):
     records = [f'{{"a":{quote}{numeral}{quote}}}'.encode() for numeral in numerals for quote in ("", '"')]
     assert "records: invalid_json" not in check_records(schema_of({"a": kind}), records)
 
@@ -59,11 +59,11 @@ def test_numerals_agree_with_the_twin(kind, numerals):
     ],
     ids=["values", "spellings", "numbers"],
 )
-def test_every_short_value_after_an_expected_key_agrees_with_the_twin(kind, value, pieces):
+def test_every_short_value_after_an_expected_key_agrees_with_the_reference(kind, value, pieces):
     texts = ["".join(chosen) for count in range(5) for chosen in product(pieces, repeat=count)]
     schema, records = schema_of({"a": kind}), [f'{{"a":{value % text},"b":0}}'.encode() for text in texts]
     for record, event in zip(records, read(schema, records), strict=True):
-        twin.assert_agrees(schema, record, event)
+        reference.assert_agrees(schema, record, event)
 
 
 def test_a_repeated_key_replaces_the_first_although_it_is_expected():

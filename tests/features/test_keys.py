@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamfm.errors import Reason, StreamfmError
+from tests.features.reference import key_of
 from tests.features.support import featurized, file_chunks, read, schema_of
-from tests.features.twin import key_of
 
 SCHEMA = schema_of({"site": "category", "ad": "category", "price": "number", "ctr": "value", "at": "time"})
 ROWS = [
@@ -85,7 +85,7 @@ def test_golden_keys_in_files(name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("token", "spellings"),
+    ("token", "variants"),
     [
         ("7", ["7", "7.0", '"7"', "0.7e1", "700E-2", r'"\u0037"', "[7]", "[7, 7.0, null]", '"7.0"']),
         ("007", ['"007"']),
@@ -104,8 +104,8 @@ def test_golden_keys_in_files(name, tmp_path):
     ],
     ids=lambda given: ascii(given)[:20],
 )
-def test_the_spellings_of_a_token(token, spellings):
-    assert column_keys([f'{{"a": {text}}}' for text in spellings]) == token_keys(token) * len(spellings)
+def test_variants_of_a_value_have_one_token(token, variants):
+    assert column_keys([f'{{"a": {text}}}' for text in variants]) == token_keys(token) * len(variants)
 
 
 def test_values_as_pandas_writes_them_and_padded_cells(tmp_path):

@@ -6,7 +6,7 @@ from streamfm.errors import Reason, StreamfmError
 from streamfm.features.featurizer import Featurizer
 from streamfm.features.json.envelope import MAX_MEMBERS, EnvelopeReader
 from streamfm.limits import MAX_DEPTH
-from tests.features import twin
+from tests.features import reference
 from tests.features.support import events_in, guarded_chunk, schema_of
 from tests.fuzz.mutation import mutated
 from tests.guard_page import before_guard_page
@@ -77,7 +77,7 @@ def check_records(schema, records):
     featurize = Featurizer(schema)
     events = events_in(featurize(guarded_chunk(records)))
     for record, event in zip(records, events, strict=True):
-        twin.assert_agrees(schema, record, event)
+        reference.assert_agrees(schema, record, event)
         (alone,) = events_in(featurize(guarded_chunk([record])))
         assert alone[:2] == event[:2], record
     return [f"records: {'read' if event.reason == Reason.NONE else event.reason.label}" for event in events]
@@ -85,19 +85,21 @@ def check_records(schema, records):
 
 def check_body(body):
     try:
-        pairs = twin.parse(body)
+        pairs = reference.parse(body)
     except (ValueError, RecursionError):
         pairs = None
     try:
         members = EnvelopeReader()(before_guard_page(body))
     except StreamfmError:
         # Depth is counted within each event, which may be one level down or two.
-        assert not isinstance(pairs, twin.Pairs) or len(pairs) > MAX_MEMBERS or twin.depth(pairs) > MAX_DEPTH + 1, body
+        assert (
+            not isinstance(pairs, reference.Pairs) or len(pairs) > MAX_MEMBERS or reference.depth(pairs) > MAX_DEPTH + 1
+        ), body
         return "bodies: refused"
-    assert isinstance(pairs, twin.Pairs), body
+    assert isinstance(pairs, reference.Pairs), body
     found = {}
     for name, (items, is_list) in members.items():
-        values = [twin.parse(items.record(index)) for index in range(len(items.starts))]
+        values = [reference.parse(items.record(index)) for index in range(len(items.starts))]
         assert is_list == (type(dict(pairs)[name]) is list), body
         found[name] = values if is_list else values[0]
     assert found == dict(pairs), body

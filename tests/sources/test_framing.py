@@ -1,4 +1,4 @@
-"""Framing against Arrow, the csv module and a slow twin, on buffers that end at a guard page."""
+"""Framing against Arrow, the csv module and a slow reference, on buffers that end at a guard page."""
 
 import csv
 import io
@@ -32,19 +32,19 @@ def slow_rows(text, separator, columns):
     cell = re.compile(rb'("(?:[^"]|"")*+")?((?(1)|(?!"))[^%s\r\n]*)' % separator)
     rows, start = [], 0
     while start < len(text):
-        at, cells, sound = start, 0, False
+        at, cells, is_valid = start, 0, False
         while found := cell.match(text, at):
             if found[2] and re.search(rb"[\r\n]", text[start : found.end()]) and found[1]:
                 break
             at, cells = found.end(), cells + 1
             if text[at : at + 1] != separator:
-                sound = cells == columns
+                is_valid = cells == columns
                 break
             at += 1
-        stop = at if sound else re.compile(rb"[^\r\n]*").match(text, start).end()
+        stop = at if is_valid else re.compile(rb"[^\r\n]*").match(text, start).end()
         row = text[start:stop]
         is_utf8 = row.decode(errors="ignore").encode() == row
-        flaw = Reason.WRONG_CELL_COUNT if not sound else Reason.NONE if is_utf8 else Reason.INVALID_UTF8
+        flaw = Reason.WRONG_CELL_COUNT if not is_valid else Reason.NONE if is_utf8 else Reason.INVALID_UTF8
         if row.strip(b" \t" + separator):
             rows.append((row, len(text[:start].splitlines()), flaw))
         start = stop + 1 + text.startswith(b"\r\n", stop)
@@ -73,8 +73,8 @@ def in_blocks(text, cuts):
 
 @seeded
 @given(soups, separators, st.integers(1, 3))
-def test_rows_agree_with_the_twin(soup, separator, columns):
-    text = soup.replace(b",", separator.encode())
+def test_rows_agree_with_the_reference(noise, separator, columns):
+    text = noise.replace(b",", separator.encode())
     framed = frame_rows(before_guard_page(text), True, ord(separator), columns)
     assert framed_rows(framed) == slow_rows(text, separator.encode(), columns)
 
@@ -90,9 +90,9 @@ def test_json_lines_agree_with_split(text):
 @given(soups, st.integers(1, 3), st.booleans())
 @example('\ufeff"a,b"\n'.encode(), 2, True)
 @example(b"fifteen letters,\0aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa\n" * 200 + b"a\0,b\n" * 200, 2, True)
-def test_every_accepted_row_has_the_cells_that_arrow_and_the_csv_module_find(soup, columns, learning):
+def test_every_accepted_row_has_the_cells_that_arrow_and_the_csv_module_find(noise, columns, learning):
     names = list("xyz"[:columns])
-    records, _ = delivered([",".join(names).encode() + b"\n", soup], header=True, learning=learning)
+    records, _ = delivered([",".join(names).encode() + b"\n", noise], header=True, learning=learning)
     for record, _, flaw, cells in records:
         if not flaw:
             alone = arrow_csv.read_csv(
@@ -120,8 +120,8 @@ def test_what_the_csv_module_writes_is_read_back(rows, separator, quoting):
 
 @seeded
 @given(soups, st.lists(st.integers(0, 60)), st.sampled_from(["e.csv", "e.jsonl"]), st.booleans())
-def test_results_do_not_depend_on_where_blocks_end(soup, cuts, name, marked):
-    text = "\ufeff".encode() * marked + b'\r\nx,"y\ny"\r\n' + soup
+def test_results_do_not_depend_on_where_blocks_end(noise, cuts, name, marked):
+    text = "\ufeff".encode() * marked + b'\r\nx,"y\ny"\r\n' + noise
     whole = delivered([text], name)
     assert delivered(in_blocks(text, cuts), name) == whole
     assert delivered(in_blocks(text, range(len(text))), name) == whole

@@ -16,8 +16,8 @@ from streamfm.sources.files.framing import Head
 from streamfm.sources.files.source import FileSource
 from streamfm.sources.files.sparse_lines import LIBFFM, LIBSVM, VW
 from streamfm.sources.files.sparse_parser import LABEL, UNNAMED, WEIGHT, SparseLines
+from tests.features.reference import key_of
 from tests.features.support import featurized, file_chunks, read, schema_of
-from tests.features.twin import key_of
 from tests.guard_page import before_guard_page
 
 MISSING = {b"\xff": 1}

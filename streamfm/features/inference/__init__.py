@@ -1,4 +1,4 @@
-"""Chooses the fields: those that the settings list, or else what a sample shows. docs/features.md has the rules."""
+"""Chooses the fields, from the settings or a sample. Start at `choosing`; docs/features.md has the rules."""
 
 from streamfm.features.inference.choosing import choose_schema
 from streamfm.features.inference.listed import chosen_kinds, is_within, listed_fields

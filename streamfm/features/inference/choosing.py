@@ -4,10 +4,10 @@ import logging
 from collections.abc import Sequence
 
 from streamfm.errors import Reason, StreamfmError, suggestion
+from streamfm.features.inference.fields import Inferred, infer_fields
 from streamfm.features.inference.listed import chosen_kinds, is_within, listed_fields
 from streamfm.features.inference.sample import Sample
 from streamfm.features.inference.scanning import scan
-from streamfm.features.inference.survey import Survey, survey
 from streamfm.features.paths import unindexed
 from streamfm.features.schema import Field, Schema
 from streamfm.settings import EventSettings, JoinSettings
@@ -39,7 +39,7 @@ def choose_schema(
     if settings.fields:
         fields = listed_fields(settings)
     else:
-        fields = _accepted(settings, sample, survey(settings, join, sample, kept), from_source)
+        fields = _unless_leaking(settings, sample, infer_fields(settings, join, sample, kept), from_source)
     check_fields(settings, sample, complete, fields)
     return Schema.of(fields, settings, join)
 
@@ -77,7 +77,7 @@ def check_fields(settings: EventSettings, sample: Sample, complete: bool, fields
             log.warning("the field %r is in no sampled event%s", field.path, suggestion(field.path, sample.values))
 
 
-def _accepted(settings: EventSettings, sample: Sample, found: Survey, from_source: bool) -> tuple[Field, ...]:
+def _unless_leaking(settings: EventSettings, sample: Sample, found: Inferred, from_source: bool) -> tuple[Field, ...]:
     for name, why in found.ids.items():
         log.info("%r is left out as a per-event id: %s; --category keeps it", name, why)
     for name in found.unrepeated:

@@ -4,7 +4,7 @@ from itertools import pairwise
 from typing import Any
 
 from streamfm.features.inference.scanning import Column
-from streamfm.features.inference.spelling import Spelling
+from streamfm.features.inference.value_types import ValueType
 
 _LEAST_EVENTS = 1000
 # People come back within an hour, and some would be seen to among this many events.
@@ -24,9 +24,9 @@ def never_repeats(column: Column) -> bool:
     return events >= _LEAST_EVENTS and column.distinct >= _UNIQUE * events and not column.has_lists
 
 
-def evidence_of_id(column: Column, values: list[str], spelling: Spelling, hours: float) -> str | None:
+def evidence_of_id(column: Column, values: list[str], value_type: ValueType, hours: float) -> str | None:
     """For a column that never repeats, in events that cover this many hours."""
-    readings: list[list[Any]] = [spelling.numbers.tolist(), values, [(len(value), value) for value in values]]
+    readings: list[list[Any]] = [value_type.numbers.tolist(), values, [(len(value), value) for value in values]]
     for ordered in readings:
         rises = [before < after for before, after in pairwise(ordered)]
         falls = [before > after for before, after in pairwise(ordered)]

@@ -10,7 +10,7 @@ from streamfm.sources.chunk import Chunk
 from streamfm.sources.files.sparse_parser import LABEL, WEIGHT
 
 # More than this share of other labels is another kind of problem, and not a few bad lines.
-_STRAY_LABELS = 0.05
+_MOST_OTHER_LABELS = 0.05
 _SAMPLED_LABELS = 1000
 # With one field FFM is an FM at too high a rate, and one gain would only let the noisy features silence the rest.
 _FOR_ONE_FIELD = {"model": "fm", "gain_rate": 0.0}
@@ -39,7 +39,7 @@ def with_implied_settings(given: Settings, sample: Iterable[Chunk]) -> Settings:
 
 def _check_labels(labels: list[bytes]) -> None:
     others = Counter(label for label in labels if _is_other_number(label))
-    if others.total() > max(_STRAY_LABELS * len(labels), 1):
+    if others.total() > max(_MOST_OTHER_LABELS * len(labels), 1):
         raise StreamfmError(
             f"there are labels such as {others.most_common(1)[0][0].decode()}, but multiclass and regression labels "
             "are not supported: a label is 1, or else 0 or -1"

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamfm.features.inference.scanning import Column
-from streamfm.features.inference.spelling import FEW_VALUES
+from streamfm.features.inference.value_types import FEW_VALUES
 
 # Of the rarer outcome's events, so that a low click rate does not make every field look perfect.
 _TOLERATED_ERRORS = 0.01
@@ -16,7 +16,7 @@ _BEYOND_CHANCE = math.log(1e9)
 _LEAST_EVENTS = 5
 
 
-def is_cleared(start: Column, clicked: NDArray[np.bool_]) -> bool:
+def rules_out_leak(start: Column, clicked: NDArray[np.bool_]) -> bool:
     """Whether the start of a column without lists rules out all that `leak_in` could find in the whole."""
     clicks = int(clicked.sum())
     tolerated = int(_TOLERATED_ERRORS * min(clicks, len(clicked) - clicks))
@@ -38,19 +38,19 @@ def leak_in(column: Column, clicked: NDArray[np.bool_]) -> str | None:
     # In a log sorted by label, whatever follows the row number parts the outcomes. So only changes of label count.
     changes = int(np.count_nonzero(np.diff(clicked)))
 
-    def parts_them(positives: NDArray[Any], negatives: NDArray[Any]) -> NDArray[np.bool_]:
+    def separates(positives: NDArray[Any], negatives: NDArray[Any]) -> NDArray[np.bool_]:
         errors = clicks - positives + negatives
         return np.asarray(np.minimum(errors, events - errors) <= tolerated)
 
     def is_beyond_chance(placed: int, choices: int = 0) -> bool:
         return _log_ways(events, placed) - _log_ways(events, tolerated * placed // rarer) - choices > _BEYOND_CHANCE
 
-    if (markers := parts_them(positive, negative)).any() and is_beyond_chance(rarer):
+    if (markers := separates(positive, negative)).any() and is_beyond_chance(rarer):
         return "it is present for only one outcome" if (markers & is_missing).any() else "one value marks an outcome"
     if changes < 2 * _LEAST_EVENTS - 1:
         return None
     runs = min((changes + 1) // 2, rarer)
-    if is_ordered and parts_them(positive.cumsum(), negative.cumsum()).any() and is_beyond_chance(runs):
+    if is_ordered and separates(positive.cumsum(), negative.cumsum()).any() and is_beyond_chance(runs):
         return "a threshold on it parts the outcomes"
     is_recoding = (
         len(values) <= FEW_VALUES and not column.has_lists and np.minimum(positive, negative).sum() <= tolerated
@@ -61,11 +61,11 @@ def leak_in(column: Column, clicked: NDArray[np.bool_]) -> str | None:
     # What follows some clicks, such as a purchase: all other events have the same value, or none, or none above 0.
     usual = ~is_missing & (negative > 0)
     if usual.sum() <= 1:
-        telling = int(positive[~is_missing & ~usual].sum())
+        exclusive = int(positive[~is_missing & ~usual].sum())
     else:
-        telling = int(positive[values > 0].sum()) if is_ordered and (values[usual] <= 0).all() else 0
-    if telling >= _LEAST_EVENTS and min(telling, runs) * math.log(events / clicks) > _BEYOND_CHANCE:
-        return f"it is set for {telling:,} positives and for none of {events - clicks:,} negatives"
+        exclusive = int(positive[values > 0].sum()) if is_ordered and (values[usual] <= 0).all() else 0
+    if exclusive >= _LEAST_EVENTS and min(exclusive, runs) * math.log(events / clicks) > _BEYOND_CHANCE:
+        return f"it is set for {exclusive:,} positives and for none of {events - clicks:,} negatives"
     return None
 
 

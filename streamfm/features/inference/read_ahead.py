@@ -37,9 +37,9 @@ def read_ahead(
             break
         if records and status.bytes_total is None:
             first_at = first_at or time.monotonic()
-            patience = _SAMPLE_SECONDS if records >= FEW_RECORDS else _SECONDS_IF_FEW
+            timeout = _SAMPLE_SECONDS if records >= FEW_RECORDS else _SECONDS_IF_FEW
             is_drained = item is IDLE and BEHIND not in status.idle_seconds.values()
-            if (is_drained and records >= _ENOUGH_RECORDS) or time.monotonic() > first_at + patience:
+            if (is_drained and records >= _ENOUGH_RECORDS) or time.monotonic() > first_at + timeout:
                 if records < _ENOUGH_RECORDS and inferring:
                     few = counted(records, "record")
                     log.warning("inferring the fields from only %s; a [fields] table can list them", few)

@@ -44,6 +44,8 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 
 @dataclass
 class Sample:
+    """The texts at each path in a few thousand events."""
+
     events: int = 0
     values: dict[str, list[str]] = field(default_factory=dict)
     """Missing values are left out, so a path that is always null has an empty list."""
@@ -62,12 +64,12 @@ class Sample:
             first = cls._at(chunks, np.arange(_FIRST_EVENTS), span)
             width = max(sum(map(len, first.values.values())), 1) / _FIRST_EVENTS
             span = min(span, max(int(_SPAN_VALUES / width), _SAMPLE_EVENTS))
-        return cls._at(chunks, _spread(span), span)
+        return cls._at(chunks, _stratified(span), span)
 
     def among(self, records: NDArray[np.int64]) -> "Sample":
         """A sample of only these records, which are in order."""
         records = records[: max(int(records.searchsorted(self.span)), _SAMPLE_EVENTS)]
-        return self._at(self.chunks, records[_spread(len(records))], int(records[-1]) + 1)
+        return self._at(self.chunks, records[_stratified(len(records))], int(records[-1]) + 1)
 
     @classmethod
     def _at(cls, chunks: Sequence[Chunk], records: NDArray[np.int64], span: int) -> "Sample":
@@ -81,9 +83,9 @@ class Sample:
                 sample.from_csv |= chunk.raw is not None
                 sample._add_rows(chunk.table, chosen[flaws == 0])
             elif chunk.raw is not None:
-                sound = chosen[flaws == 0].tolist()
-                for first in range(0, len(sound), _RECORDS_AT_ONCE):
-                    sample._add_records(map(chunk.raw.record, sound[first : first + _RECORDS_AT_ONCE]))
+                valid = chosen[flaws == 0].tolist()
+                for first in range(0, len(valid), _RECORDS_AT_ONCE):
+                    sample._add_records(map(chunk.raw.record, valid[first : first + _RECORDS_AT_ONCE]))
         return sample
 
     def _add_records(self, records: Iterable[bytes]) -> None:
@@ -104,10 +106,10 @@ class Sample:
         if depth > MAX_DEPTH or len(path) > _LONGEST_PATH:
             return
         if _TEXT_OR_NULL.issuperset(map(type, values)):  # the usual case, made quick
-            self._note(path, values)
+            self._add_texts(path, values)
             return
-        if plain := [value for value in values if not isinstance(value, (dict, list))]:
-            self._note(path, [str(value).lower() if isinstance(value, bool) else value for value in plain])
+        if scalars := [value for value in values if not isinstance(value, (dict, list))]:
+            self._add_texts(path, [str(value).lower() if isinstance(value, bool) else value for value in scalars])
         if lists := [value[:_MOST_ELEMENTS] or [None] for value in values if isinstance(value, list)]:
             self._add_values(path, list(chain.from_iterable(lists)), depth + 1)
         self._add_members(f"{path}.", [value for value in values if isinstance(value, dict)], depth + 1)
@@ -130,11 +132,11 @@ class Sample:
                     break
                 self._add_column(f"{path}.{name}", member)
         else:
-            self._note(path, [])
+            self._add_texts(path, [])
             with suppress(pa.ArrowException):  # the reader refuses the column by name, unless it is ignored
-                self._note(path, column.texts(_LONGEST_TEXT))
+                self._add_texts(path, column.texts(_LONGEST_TEXT))
 
-    def _note(self, path: str, texts: Sequence[str | None]) -> None:
+    def _add_texts(self, path: str, texts: Sequence[str | None]) -> None:
         if path not in self.values:
             if len(self.values) == _MOST_PATHS or len(path) > _LONGEST_PATH or _NO_FIELD.search(path):
                 return
@@ -144,12 +146,12 @@ class Sample:
         self._room -= len(kept)
 
 
-def _spread(records: int) -> NDArray[np.int64]:
-    """One record from each of equal stretches. Its place there varies, or a column that cycles would look constant."""
+def _stratified(records: int) -> NDArray[np.int64]:
+    """One record from each of equal strata. Its place there varies, or a column that cycles would look constant."""
     if records <= _SAMPLE_EVENTS:
         return np.arange(records)
     bounds = np.arange(_SAMPLE_EVENTS + 1) * records // _SAMPLE_EVENTS
-    scrambled = np.array([zlib.crc32(b"%d" % stretch) for stretch in range(_SAMPLE_EVENTS)])
+    scrambled = np.array([zlib.crc32(b"%d" % stratum) for stratum in range(_SAMPLE_EVENTS)])
     return np.asarray(bounds[:-1] + (scrambled * np.diff(bounds) >> 32))
 
 

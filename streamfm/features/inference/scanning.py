@@ -52,6 +52,8 @@ class Column:
 
 
 class Scan(NamedTuple):
+    """The features and labels of the scanned records."""
+
     columns: dict[str, Column]
     """By the field's name."""
     clicked: NDArray[np.bool_]

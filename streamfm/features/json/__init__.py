@@ -1,1 +1,1 @@
-"""Finds the values of JSON records, without making Python objects of them."""
+"""Finds the values of JSON records, without making Python objects of them. Start at `reader`."""

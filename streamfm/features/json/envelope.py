@@ -19,13 +19,14 @@ _NOT_AN_OBJECT = -Reason.NOT_AN_OBJECT.value
 
 
 class Member(NamedTuple):
+    """A body's member: the elements of a list, or else the one value."""
+
     items: Spans
-    """The elements of a list, or else the one value."""
     is_list: bool
 
 
 class EnvelopeReader:
-    """Holds working memory, so each thread needs its own."""
+    """Splits a request body into its members. Each thread needs its own."""
 
     def __init__(self) -> None:
         self._walker = Walker.allocate()

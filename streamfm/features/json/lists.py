@@ -23,7 +23,7 @@ from streamfm.features.json.tokens import (
     unescape,
 )
 from streamfm.features.json.walk import Walker, read_items, skip_value
-from streamfm.features.murmur import hash_text
+from streamfm.features.keys.murmur import hash_text
 from streamfm.limits import MAX_ELEMENTS, MAX_RECORD_BYTES
 from streamfm.sources.chunk import Chunk, Spans
 
@@ -34,17 +34,21 @@ _ABSENT = 0  # in place of an address
 # A record's list. Its elements are the items from `first_item` on, and lie between `start` and `stop`.
 _LIST = np.dtype([("count", "i8"), ("size", "i8"), ("first_item", "i8"), ("start", "i8"), ("stop", "i8")])
 # A value that is yet to be looked at, and how many of the path's segments lead to it.
-_LEAD = np.dtype([("at", "i8"), ("segments", "i8")])
+_BRANCH = np.dtype([("at", "i8"), ("segments", "i8")])
 
 
 class _Search(NamedTuple):
+    """Working memory for finding one path."""
+
     walker: Walker
     keys: NDArray[np.uint64]
-    """`keys[i, j]` is the hash of the one key that spells the segments `i:j`."""
-    leads: NDArray[Any]
+    """`keys[i, j]` is the hash of the one key made of the segments `i:j`."""
+    stack: NDArray[Any]
 
 
 class JsonLists:
+    """The list at a path in each JSON record."""
+
     def __init__(self, records: Spans, items: Spans, lists: NDArray[Any]) -> None:
         self.records, self.items, self.lists = records, items, lists
         self.counts, self.sizes = lists["count"], lists["size"]
@@ -52,7 +56,7 @@ class JsonLists:
     def cut(self, events: Chunk, records: NDArray[np.int64], elements: NDArray[np.int64]) -> Chunk:
         lists, is_whole = self.lists[records], elements < 0
         start, stop, item = self.records.starts[records], self.records.stops[records], lists["first_item"] + elements
-        # Each event is three pieces: what comes before the elements, one element, and what follows them.
+        # Each event is three parts: what comes before the elements, one element, and what follows them.
         starts = np.stack([start, self.items.starts[item], lists["stop"]], axis=1)
         stops = np.stack([lists["start"], self.items.stops[item], stop], axis=1)
         stops[is_whole, 0], stops[is_whole, 1:] = stop[is_whole], starts[is_whole, 1:]
@@ -63,13 +67,13 @@ class JsonLists:
 
 
 class ListFinder:
-    """Holds working memory, so each thread needs its own."""
+    """Finds the lists to explode in JSON records. Each thread needs its own."""
 
     def __init__(self, path: str) -> None:
         segments = path.encode(errors="surrogatepass").split(b".")
         bounds = range(len(segments) + 1)
         keys = [[mmh3.hash64(b".".join(segments[i:j]), 0, signed=False)[0] for j in bounds] for i in bounds]
-        self._search = _Search(Walker.allocate(), np.array(keys, np.uint64), np.zeros(len(bounds) ** 2, _LEAD))
+        self._search = _Search(Walker.allocate(), np.array(keys, np.uint64), np.zeros(len(bounds) ** 2, _BRANCH))
 
     def __call__(self, raw: Spans, flaws: NDArray[np.uint8]) -> JsonLists:
         data, starts, stops, flaws = map(np.ascontiguousarray, (*raw, flaws), (np.uint8, np.int64, np.int64, np.uint8))
@@ -107,12 +111,12 @@ class ListFinder:
 
 
 @inline
-def _note_leads(search: _Search, record: Text, brace: int, segments: int, first_lead: int) -> int:
-    """Note an object's members that go on along the path, the shortest key last. Returns its end, if it is valid."""
+def _push_branches(search: _Search, record: Text, brace: int, segments: int, top: int) -> int:
+    """Push an object's members that go on along the path, the shortest key last. Returns its end, if it is valid."""
     last = len(search.keys) - 1
     for reached in range(segments + 1, last + 1):
-        lead = search.leads[first_lead + last - reached]
-        lead.at, lead.segments = _ABSENT, reached
+        branch = search.stack[top + last - reached]
+        branch.at, branch.segments = _ABSENT, reached
     following, at = next_byte(record, brace + 1)
     if following == CLOSE_OBJECT:
         return at + 1
@@ -123,7 +127,7 @@ def _note_leads(search: _Search, record: Text, brace: int, segments: int, first_
         hashed = hash_text(unescape(key, text_of(search.walker.reader.unescaped, 0, 0)) if escaped else key, 0)
         for reached in range(segments + 1, last + 1):
             if hashed == search.keys[segments, reached]:
-                search.leads[first_lead + last - reached].at = at  # so a repeated key replaces the first
+                search.stack[top + last - reached].at = at  # so a repeated key replaces the first
         at = skip_value(search.walker, record, at)
         if at < 0:
             return at
@@ -139,11 +143,11 @@ def _locate(search: _Search, record: Text) -> int:
     start, last = skip_byte_order_mark(record), len(search.keys) - 1
     if record.stop - record.start > MAX_RECORD_BYTES or next_byte(record, start)[0] != OPEN_OBJECT:
         return INVALID
-    search.leads[0].at, search.leads[0].segments = start, 0
+    search.stack[0].at, search.stack[0].segments = start, 0
     pending = 1
     while pending:
         pending -= 1
-        at, segments = search.leads[pending].at, search.leads[pending].segments
+        at, segments = search.stack[pending].at, search.stack[pending].segments
         if at == _ABSENT:
             continue
         first, at = next_byte(record, at)
@@ -151,7 +155,7 @@ def _locate(search: _Search, record: Text) -> int:
             if first != _NULL and not (first == OPEN_ARRAY and next_byte(record, at + 1)[0] == CLOSE_ARRAY):
                 return at
         elif first == OPEN_OBJECT:
-            end = _note_leads(search, record, at, segments, pending)
+            end = _push_branches(search, record, at, segments, pending)
             if end < 0 or (segments == 0 and next_byte(record, end)[1] != record.stop):
                 return INVALID
             pending += last - segments
@@ -189,8 +193,8 @@ def _concatenate(
     data: NDArray[np.uint8], starts: NDArray[np.int64], stops: NDArray[np.int64], out: NDArray[np.uint8]
 ) -> None:
     end = np.uint64(0)
-    for piece in range(len(starts)):
-        start, length = np.uint64(starts[piece]), np.uint64(stops[piece] - starts[piece])
+    for part in range(len(starts)):
+        start, length = np.uint64(starts[part]), np.uint64(stops[part] - starts[part])
         for place in range(length):
             out[end + place] = data[start + place]
         end += length

@@ -10,11 +10,15 @@ from streamfm.compiled.jit import inline, kernel
 from streamfm.compiled.raw import wide_window
 from streamfm.compiled.text import COMMA, QUOTE, SPACE, Text, byte, text_of
 from streamfm.errors import Reason
-from streamfm.features.assembly import Rules, assemble, has_room
 from streamfm.features.batch import Batch
-from streamfm.features.cells import NULL, TEXT, Cells, clear_cells, put_cell
-from streamfm.features.json.members import allocate_notes, expect_key, is_expected_key, meet_key, read_usual_members
-from streamfm.features.json.plain import read_plain_value
+from streamfm.features.json.key_hints import (
+    allocate_hints,
+    expect_key,
+    is_expected_key,
+    read_expected_members,
+    replace_repeat,
+)
+from streamfm.features.json.short_values import read_short_value
 from streamfm.features.json.tokens import (
     CLOSE_ARRAY,
     CLOSE_OBJECT,
@@ -28,7 +32,9 @@ from streamfm.features.json.tokens import (
     skip_string,
     unescape,
 )
-from streamfm.features.murmur import hash_text
+from streamfm.features.keys.assembly import Rules, assemble, has_room
+from streamfm.features.keys.cells import NULL, TEXT, Cells, clear_cells, put_cell
+from streamfm.features.keys.murmur import hash_text
 from streamfm.features.paths import NOWHERE, ROOT, Paths, compile_paths, element_state, find_edge
 from streamfm.limits import MAX_DEPTH, MAX_RECORD_BYTES, MAX_VALUES
 from streamfm.sources.chunk import Spans
@@ -36,13 +42,15 @@ from streamfm.sources.chunk import Spans
 _TOP = 0  # in place of a closing bracket, outside all brackets
 
 # An open object or array. `serial` tells an object from all others, and counts an array's elements.
-_FRAME = np.dtype([("state", "i8"), ("closer", "i8"), ("serial", "i8"), ("note", "i8")])
+_FRAME = np.dtype([("state", "i8"), ("closer", "i8"), ("serial", "i8"), ("hint", "i8")])
 
 
 class JsonReader(NamedTuple):
+    """The parser's paths and working memory."""
+
     paths: Paths
     frames: NDArray[Any]
-    notes: NDArray[Any]
+    hints: NDArray[Any]
     unescaped: NDArray[np.uint8]
     objects_seen: NDArray[np.int64]
 
@@ -52,7 +60,7 @@ class JsonReader(NamedTuple):
         return cls(
             paths,
             np.zeros(MAX_DEPTH + 1, _FRAME),
-            allocate_notes(paths),
+            allocate_hints(paths),
             np.empty(MAX_RECORD_BYTES, np.uint8),
             np.zeros(1, np.int64),
         )
@@ -65,23 +73,23 @@ def _unescaped(reader: JsonReader, record: Text, string: Text) -> Text:
 
 
 @inline
-def _follow_key(reader: JsonReader, record: Text, start: int, state: int, seed: int, note: Any) -> int:
-    """Read up to a member's value, and leave its edge in the note of the key before. Returns the value's address."""
-    lanes, at = wide_window(start, record.limit), start + note.next_length
-    if is_expected_key(note, state, lanes) and byte(record, at) > SPACE:
+def _follow_key(reader: JsonReader, record: Text, start: int, state: int, seed: int, hint: Any) -> int:
+    """Read up to a member's value, and leave its edge in the hint of the key before. Returns the value's address."""
+    lanes, at = wide_window(start, record.limit), start + hint.next_length
+    if is_expected_key(hint, state, lanes) and byte(record, at) > SPACE:
         return int(at)
     at, key, escaped = read_key(record, start)
     if at > 0:
         _, at = next_byte(record, at)
         edge = find_edge(reader.paths, hash_text(_unescaped(reader, record, key) if escaped else key, seed))
-        expect_key(note, state, lanes, at - start, reader.paths, edge)
+        expect_key(hint, state, lanes, at - start, reader.paths, edge)
     return at
 
 
 @inline
 def _read_scalar(reader: JsonReader, record: Text, at: int, is_wanted: bool) -> tuple[int, int, Text]:
     """Its end or a negated `Reason`, its form, and its contents if they are wanted."""
-    end, form, contents = read_plain_value(record, at)
+    end, form, contents = read_short_value(record, at)
     if end:
         return end, form, contents
     if byte(record, at) != QUOTE:
@@ -96,20 +104,20 @@ def _read_scalar(reader: JsonReader, record: Text, at: int, is_wanted: bool) -> 
 def read_value(reader: JsonReader, found: Cells, record: Text, state: int) -> tuple[int, int]:
     """Read the value at the start of `record`. Returns its end or a negated `Reason`, and the count of cells."""
     at, depth, count = record.start, 0, 0
-    container, closer, serial, note = NOWHERE, _TOP, 0, 0  # the innermost frame
+    container, closer, serial, hint = NOWHERE, _TOP, 0, 0  # the innermost frame
     while True:
         if closer == CLOSE_OBJECT:
-            reader.notes[np.uint64(note)].last_cell = count
-            at, note, count = read_usual_members(reader.notes, found, record, at, container, serial, note, count)
-            previous = reader.notes[np.uint64(note)]
-            # Unwanted keys have notes too, and their parent keeps one object's `id` from another's.
-            seed = container if container != NOWHERE else len(reader.paths.states) + reader.frames[depth - 1].note
+            reader.hints[np.uint64(hint)].last_cell = count
+            at, hint, count = read_expected_members(reader.hints, found, record, at, container, serial, hint, count)
+            previous = reader.hints[np.uint64(hint)]
+            # Unwanted keys have hints too, and their parent keeps one object's `id` from another's.
+            seed = container if container != NOWHERE else len(reader.paths.states) + reader.frames[depth - 1].hint
             at = _follow_key(reader, record, at, container, seed, previous)
             if at < 0:
                 return at, 0
-            note, state = previous.next_edge, previous.next_target
+            hint, state = previous.next_edge, previous.next_target
             if state != NOWHERE:
-                meet_key(found, reader.notes[np.uint64(note)], serial, count)
+                replace_repeat(found, reader.hints[np.uint64(hint)], serial, count)
         elif closer == CLOSE_ARRAY:
             state, serial = element_state(reader.paths, container, serial), serial + 1
 
@@ -119,11 +127,11 @@ def read_value(reader: JsonReader, found: Cells, record: Text, state: int) -> tu
             if depth == MAX_DEPTH:
                 return -Reason.TOO_DEEP.value, 0
             frame, depth = reader.frames[depth], depth + 1
-            frame.state, frame.closer, frame.serial, frame.note = container, closer, serial, note
+            frame.state, frame.closer, frame.serial, frame.hint = container, closer, serial, hint
             container, closer, serial = state, CLOSE_ARRAY, 0
             if first == OPEN_OBJECT:
                 reader.objects_seen[0] += 1
-                closer, serial, note = CLOSE_OBJECT, reader.objects_seen[0], note + len(reader.paths.edges)
+                closer, serial, hint = CLOSE_OBJECT, reader.objects_seen[0], hint + len(reader.paths.edges)
             following, at = next_byte(record, at + 1)
             if following != closer:
                 if first == OPEN_OBJECT and wanted.leaf:
@@ -149,7 +157,7 @@ def read_value(reader: JsonReader, found: Cells, record: Text, state: int) -> tu
                 return INVALID, 0
             depth -= 1
             frame = reader.frames[depth]
-            container, closer, serial, note = frame.state, frame.closer, frame.serial, frame.note
+            container, closer, serial, hint = frame.state, frame.closer, frame.serial, frame.hint
         if closer == _TOP:
             return at, count
 

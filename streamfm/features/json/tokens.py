@@ -26,7 +26,7 @@ from streamfm.compiled.text import (
     utf8_length,
 )
 from streamfm.errors import Reason
-from streamfm.features.cells import NULL, NUMERAL, TEXT
+from streamfm.features.keys.cells import NULL, NUMERAL, TEXT
 
 OPEN_OBJECT, CLOSE_OBJECT, OPEN_ARRAY, CLOSE_ARRAY, BACKSLASH = b"{}[]\\"
 INVALID = -Reason.INVALID_JSON.value
@@ -76,7 +76,7 @@ def _code_unit(text: Text, at: int) -> int:
 
 
 @inline
-def _plain_run(text: Text, at: int) -> int:
+def _ascii_run(text: Text, at: int) -> int:
     """How many of the next 32 bytes are printable ASCII other than a quote or a backslash."""
     lanes = wide_window(at, text.limit)
     run: int = lowest_bit(equal(lanes, QUOTE) | equal(lanes, BACKSLASH) | below(lanes, SPACE) | 1 << WIDE)
@@ -87,7 +87,7 @@ def _plain_run(text: Text, at: int) -> int:
 def _skip_long_string(text: Text, at: int) -> tuple[int, bool]:
     escaped = False
     while at < text.stop:
-        run = _plain_run(text, at)
+        run = _ascii_run(text, at)
         at += run
         if run == WIDE:
             continue
@@ -108,7 +108,7 @@ def _skip_long_string(text: Text, at: int) -> tuple[int, bool]:
 @inline
 def skip_string(text: Text, quote: int) -> tuple[int, bool]:
     """Also returns whether the string has escapes."""
-    end = quote + 1 + _plain_run(text, quote + 1)
+    end = quote + 1 + _ascii_run(text, quote + 1)
     if byte(text, end) == QUOTE:
         return end + 1, False
     return _skip_long_string(text, end)

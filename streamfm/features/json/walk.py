@@ -8,9 +8,9 @@ from typing import NamedTuple
 from streamfm.compiled.jit import inline, outline
 from streamfm.compiled.text import COMMA, Text
 from streamfm.errors import Reason
-from streamfm.features.cells import Cells
 from streamfm.features.json.reader import JsonReader, read_value
 from streamfm.features.json.tokens import CLOSE_ARRAY, INVALID, OPEN_ARRAY, next_byte
+from streamfm.features.keys.cells import Cells
 from streamfm.features.paths import NOWHERE
 from streamfm.sources.chunk import Spans
 

@@ -1,1 +1,1 @@
-"""How each kind of field turns a value into a key and an x."""
+"""How each kind of field turns a value into a key and an x. Start at `categories`."""

@@ -23,5 +23,5 @@ def bin_of(number: float) -> int:
 
 
 @inline
-def tamed(x: float) -> float:
+def log_tail(x: float) -> float:
     return math.copysign(LINEAR_RANGE + math.log1p(abs(x) - LINEAR_RANGE), x) if abs(x) > LINEAR_RANGE else x

@@ -1,4 +1,4 @@
-"""A category's token is its text, except where pandas or a spreadsheet respells a value: 7.0 is 7, and True is true."""
+"""A category's token is its text, except where pandas or a spreadsheet rewrites a value: 7.0 is 7, and True is true."""
 
 import re
 
@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from streamfm.compiled.jit import inline, outline
 from streamfm.compiled.raw import WINDOW, window, words
 from streamfm.compiled.text import MINUS, POINT, ZERO, Text, byte, is_digit, text_of
+from streamfm.features.keys.murmur import hash_text, hash_word, hash_words
 from streamfm.features.kinds.numerals import canonical_numeral
-from streamfm.features.murmur import hash_text, hash_word, hash_words
 
 _BOOLEANS = ("True", "TRUE", "False", "FALSE")
 _TITLE_TRUE, _UPPER_TRUE, _TITLE_FALSE, _UPPER_FALSE, _TRUE, _FALSE = (
@@ -33,8 +33,8 @@ def _without_point_zero(text: Text) -> Text:
 
 
 @inline
-def may_be_respelled(low: np.uint64, high: np.uint64, length: int) -> bool:
-    """Of up to 15 bytes, given as two little-endian words that are padded with zeros. It does not branch."""
+def may_be_variant(low: np.uint64, high: np.uint64, length: int) -> bool:
+    """Whether a text may be such as 7.0 or True. It is up to 15 bytes, as two zero-padded little-endian words."""
     start, place = np.int64(low), length - len(".0")
     is_true = (start == _TITLE_TRUE) | (start == _UPPER_TRUE)
     is_false = (start == _TITLE_FALSE) | (start == _UPPER_FALSE)
@@ -58,12 +58,12 @@ def category_key(text: Text, seed: int) -> np.uint64:
     """The hash of `category_token`."""
     length = text.stop - text.start
     low, high = words(window(text.start, text.limit), length)
-    if length >= WINDOW or may_be_respelled(low, high, length):
+    if length >= WINDOW or may_be_variant(low, high, length):
         return _key_of_any(text, seed)
     return hash_words(low, high, length, seed)
 
 
 @outline
 def numeral_key(numeral: Text, seed: int, room: NDArray[np.uint8]) -> np.uint64:
-    """The hash of a finite number's one spelling."""
+    """The hash of a finite number's canonical form."""
     return hash_text(canonical_numeral(numeral, text_of(room, 0, 0)), seed)

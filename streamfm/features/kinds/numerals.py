@@ -1,4 +1,4 @@
-"""Reads text as a number, and gives each number one spelling."""
+"""Reads text as a number, and gives each number one canonical form."""
 
 import math
 
@@ -97,11 +97,11 @@ def parse_short_number(word: np.uint64, length: int) -> tuple[bool, float]:
     point = digits >> 4 & _EACH_BYTE  # a 1 in the point's byte, if all is well
     point &= -point
     digits ^= (ZERO ^ POINT) * point
-    strays = (digits | (digits & _NIBBLES) + 6 * _EACH_BYTE) & ~_NIBBLES | digits & 0x0F * point
+    invalid = (digits | (digits & _NIBBLES) + 6 * _EACH_BYTE) & ~_NIBBLES | digits & 0x0F * point
     digits &= _NIBBLES
     whole = digits & max(point - 1, 0)  # these close up over the point
     magnitude = np.int32(_value_of(digits - whole + (whole << 8))) / np.int32(max(_value_of(point), 1))
-    is_short = (strays == 0) & (length <= _WORD_BYTES) & (length > negative + (point != 0))
+    is_short = (invalid == 0) & (length <= _WORD_BYTES) & (length > negative + (point != 0))
     return bool(is_short), float(-magnitude if negative else magnitude)
 
 

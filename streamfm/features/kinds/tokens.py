@@ -8,8 +8,8 @@ from streamfm.compiled.jit import inline, outline
 from streamfm.compiled.raw import float_bits
 from streamfm.compiled.text import COLON, MINUS, PLUS, POINT, Text, byte, is_digit
 from streamfm.features.batch import Batch
+from streamfm.features.keys.murmur import avalanche, hash_text
 from streamfm.features.kinds.numerals import parse_number
-from streamfm.features.murmur import avalanche, hash_text
 from streamfm.sources.words import BAR, find_byte, next_word
 
 # Words have no kind that could say which are prices or counts, and the rates suit an x of about 1.

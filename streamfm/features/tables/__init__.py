@@ -1,1 +1,1 @@
-"""Finds the values of table rows, which come from CSV, Parquet, Avro files and frames."""
+"""Finds the values of table rows, which come from CSV, Parquet, Avro files and frames. Start at `reader`."""

@@ -1,6 +1,6 @@
 """Describes a table's wanted columns by the addresses of their buffers, so that a kernel reads them in place.
 
-Text, whole numbers and dictionaries of them need no copy. Any other column is first spelled as text.
+Text, whole numbers and dictionaries of them need no copy. Any other column is first written as text.
 """
 
 from collections.abc import Iterator
@@ -15,9 +15,9 @@ from streamfm.compiled.jit import inline, outline
 from streamfm.compiled.raw import WINDOW, address, peek, peek_int32, peek_int64, poke, warm
 from streamfm.compiled.text import MINUS, ZERO, Text
 from streamfm.errors import StreamfmError
-from streamfm.features.cells import NUMERAL, TEXT
+from streamfm.features.keys.cells import NUMERAL, TEXT
 from streamfm.features.tables.columns import Column
-from streamfm.sources.files.sparse_columns import AHEAD
+from streamfm.sources.files.sparse_columns import PREFETCH
 from streamfm.sources.tables import prefixes
 
 OBJECT = NUMERAL + 1  # a form that no cell may have
@@ -40,9 +40,9 @@ _SMALL_NUMERALS = np.frombuffer(b"%04d" * _SMALL % tuple(range(_SMALL)) + bytes(
 
 
 class _Buffers(NamedTuple):
-    """Row r has the items `bounds[r]:bounds[r + 1]`, and item i has the value `picks[i]`, unless it is null.
+    """One column, for kernels. Row r has the items `bounds[r]:bounds[r + 1]`, and item i has the value `indices[i]`.
 
-    All are addresses and sizes. Where `bounds`, `picks` or `validity` is 0, each is itself, or is not null.
+    All are addresses and sizes. Where `bounds`, `indices` or `validity` is 0, each is itself, or is not null.
     """
 
     slot: int
@@ -51,11 +51,11 @@ class _Buffers(NamedTuple):
     width: int
     values: int
     data: int
-    """The text; for views, the start and limit of each buffer of text; for integers, room to spell one."""
+    """The text; for views, the start and limit of each buffer of text; for integers, room to write one."""
     limit: int
     validity: int
     first_bit: int
-    picks: int = 0
+    indices: int = 0
     bounds: int = 0
 
 
@@ -63,7 +63,7 @@ _BUFFERS = np.dtype([(name, "i8") for name in _Buffers._fields])
 
 
 class TableBuffers:
-    """`columns` is valid for as long as this object lives."""
+    """Describes a table's wanted `columns`, which are valid while this object lives."""
 
     def __init__(self, table: pa.Table, paths: tuple[str | None, ...]) -> None:
         self._table, self._paths = table.combine_chunks(), paths
@@ -76,7 +76,7 @@ class TableBuffers:
             if place is not None and (flat := self._flat(slot, batches[0].column(place))):
                 described.append(flat)
             else:
-                described += self._spelled(slot, path)
+                described += self._as_text(slot, path)
         self.columns = np.array(described, _BUFFERS)
 
     def _flat(self, slot: int, array: pa.Array) -> _Buffers | None:
@@ -89,26 +89,28 @@ class TableBuffers:
         if kind in _LAYOUTS:
             return self._of(slot, TEXT, array)
         if isinstance(array, pa.DictionaryArray) and array.dictionary.type.id in _LAYOUTS:
-            picks = self._of(slot, TEXT, array.indices.cast(pa.int64()))
+            indices = self._of(slot, TEXT, array.indices.cast(pa.int64()))
             if len(array.dictionary) and not array.dictionary.null_count:
                 values = self._of(slot, TEXT, array.dictionary)
-                return values._replace(validity=picks.validity, first_bit=picks.first_bit, picks=picks.values)
+                return values._replace(validity=indices.validity, first_bit=indices.first_bit, indices=indices.values)
         return None
 
-    def _spelled(self, slot: int, path: str) -> Iterator[_Buffers]:
+    def _as_text(self, slot: int, path: str) -> Iterator[_Buffers]:
         self._rows = self._rows or Column.of(self._table)
         for column in self._rows.follow(path.split(".")):
             kind = column.values.type
             if column.holds_objects and any(other and other.startswith(f"{path}.") for other in self._paths):
                 continue
             try:
-                words, picks = column.spelled()
+                texts, indices = column.as_text()
             except pa.ArrowException as error:
                 raise StreamfmError(f"the column {path!r} holds {kind}, which cannot be a field") from error
             is_numeral = pa.types.is_floating(kind) or pa.types.is_decimal(kind)
             form = OBJECT if column.holds_objects else NUMERAL if is_numeral else TEXT
-            texts = self._of(slot, form, words)
-            yield texts._replace(validity=0, picks=self._kept(picks), bounds=self._kept(column.bounds))
+            buffers = self._of(slot, form, texts)
+            yield buffers._replace(
+                validity=0, indices=self._address_of(indices), bounds=self._address_of(column.bounds)
+            )
 
     def _of(self, slot: int, form: int, array: pa.Array) -> _Buffers:
         (layout, width), (bits, values, *texts), offset = _LAYOUTS[array.type.id], array.buffers(), array.offset
@@ -118,12 +120,12 @@ class TableBuffers:
             data = self._first_numeral + slot * _INTEGER_BYTES
             limit = data + _INTEGER_BYTES
         elif layout == _VIEWS:
-            data, limit = self._kept([_extent(text) for text in texts]), _extent(values)[1]
+            data, limit = self._address_of([_extent(text) for text in texts]), _extent(values)[1]
         else:
             data, limit = _extent(texts[0])
         return _Buffers(slot, form, layout, width, first, data, limit, 0 if bits is None else bits.address, offset)
 
-    def _kept(self, numbers: Any) -> int:
+    def _address_of(self, numbers: Any) -> int:
         self._owners.append(kept := pa.py_buffer(np.ascontiguousarray(numbers, np.int64)))
         return int(kept.address)
 
@@ -144,7 +146,7 @@ def _places(names: tuple[str, ...], paths: tuple[str | None, ...]) -> list[tuple
 
 
 @outline
-def _spell(number: int, room: Text) -> Text:
+def _format_integer(number: int, room: Text) -> Text:
     at, size = room.stop, np.uint64(abs(number))
     while size:
         at -= 1
@@ -167,11 +169,11 @@ def text_at(column: Any, item: int) -> Text:
     mask, bit = -1, column.first_bit + item
     if column.validity:
         mask = -(peek(column.validity + (bit >> 3)) >> (bit & 7) & 1)
-    at = column.values + column.width * (peek_int64(column.picks + 8 * item) & mask if column.picks else item)
-    warm(at + AHEAD)
+    at = column.values + column.width * (peek_int64(column.indices + 8 * item) & mask if column.indices else item)
+    warm(at + PREFETCH)
     if column.layout == _OFFSETS:
         start, stop = _integer(at, column.width), _integer(at + column.width, column.width)
-        warm(column.data + start + AHEAD)
+        warm(column.data + start + PREFETCH)
         return Text(column.data + start, column.data + start + (stop - start & mask), column.limit)
     if column.layout == _VIEWS:
         size = peek_int32(at) & mask
@@ -182,6 +184,6 @@ def text_at(column: Any, item: int) -> Text:
         return Text(start, start + size, peek_int64(extent + 8))
     number = _integer(at, column.width) & mask
     if not 0 <= number < _SMALL:
-        return _spell(number, Text(column.data, column.limit - WINDOW, column.limit))
+        return _format_integer(number, Text(column.data, column.limit - WINDOW, column.limit))
     stop, digits = address(_SMALL_NUMERALS) + 4 * number + 4, 1 + (number > 9) + (number > 99) + (number > 999)
     return Text(stop - (digits & mask), stop, stop + WINDOW)

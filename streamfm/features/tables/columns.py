@@ -1,4 +1,4 @@
-"""Follows dotted paths through Arrow's types, as `paths` does through JSON, and spells the values as JSON does."""
+"""Follows dotted paths through Arrow's types, as `paths` does through JSON, and writes the values as JSON does."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -19,13 +19,13 @@ _MISSING = pa.Array.from_buffers(pa.large_binary(), 1, [None, pa.py_buffer(bytes
 
 
 class Column(NamedTuple):
-    """Row r has the values at `picks[bounds[r]:bounds[r + 1]]`, where -1 is a null.
+    """What lies at one path. Row r has the values at `indices[bounds[r]:bounds[r + 1]]`, where -1 is a null.
 
-    Values are picked and not copied, since a dictionary may repeat a large one in every row.
+    Values are indexed and not copied, since a dictionary may repeat a large one in every row.
     """
 
     values: pa.Array
-    picks: NDArray[np.int64]
+    indices: NDArray[np.int64]
     bounds: NDArray[np.int64]
 
     @classmethod
@@ -48,7 +48,7 @@ class Column(NamedTuple):
         """Of objects. A map's members are the keys that it has in these rows."""
         if isinstance(self.values.type, pa.StructType):
             for member, values in zip(self.values.type, self.values.flatten(), strict=True):
-                yield member.name, _decoded(values, self.picks, self.bounds)
+                yield member.name, _decoded(values, self.indices, self.bounds)
         else:
             (_, keys), _ = self._entries()
             for key in dict.fromkeys(keys.texts()):
@@ -58,21 +58,21 @@ class Column(NamedTuple):
         if isinstance(self.values.type, pa.StructType):
             for at in self.values.type.get_all_field_indices(name)[-1:]:
                 values = pc.struct_field(self.values, [at]) if self.values.null_count else self.values.field(at)
-                yield _decoded(values, self.picks, self.bounds)
+                yield _decoded(values, self.indices, self.bounds)
             return
         (_, keys), (_, items) = self._entries()
-        words, picks = keys.spelled()
-        named = pc.equal(words, name.encode()).to_numpy(zero_copy_only=False)[picks]
+        texts, indices = keys.as_text()
+        named = pc.equal(texts, name.encode()).to_numpy(zero_copy_only=False)[indices]
         if named.any():
-            yield Column(items.values, items.picks[named], offsets_of(named)[items.bounds])
+            yield Column(items.values, items.indices[named], offsets_of(named)[items.bounds])
 
     def elements(self, first: int = 0, most: int | None = None) -> "Column":
         """Of lists: up to `most` from each, from its element `first` on."""
         lengths = list_lengths(self.values)
-        counts = np.clip(np.append(lengths, 0)[self.picks] - first, 0, most)
+        counts = np.clip(np.append(lengths, 0)[self.indices] - first, 0, most)
         starts = offsets_of(counts)
-        picks = np.repeat(offsets_of(lengths)[self.picks] + first - starts[:-1], counts) + np.arange(starts[-1])
-        return _decoded(self.values.flatten(), picks, starts[self.bounds])
+        indices = np.repeat(offsets_of(lengths)[self.indices] + first - starts[:-1], counts) + np.arange(starts[-1])
+        return _decoded(self.values.flatten(), indices, starts[self.bounds])
 
     def follow(self, segments: list[str]) -> Iterator["Column"]:
         """What lies at the end of a path. There can be several, as with the columns `a` and `a.b`."""
@@ -87,14 +87,14 @@ class Column(NamedTuple):
                 for member in self.member(".".join(segments[:taken])):
                     yield from member.follow(segments[taken:])
 
-    def spelled(self) -> tuple[pa.Array, NDArray[np.int64]]:
-        """Texts, and each pick's place among them. A null's is empty."""
-        values, picks = self.values, self.picks
+    def as_text(self) -> tuple[pa.Array, NDArray[np.int64]]:
+        """Texts, and each index's place among them. A null's is empty."""
+        values, indices = self.values, self.indices
         can_take = values.type not in VIEW_TYPES and not self.holds_objects
-        if len(picks) < len(values) and can_take:
-            used, places = np.unique(picks.clip(0), return_inverse=True)
+        if len(indices) < len(values) and can_take:
+            used, places = np.unique(indices.clip(0), return_inverse=True)
             values = values.take(int_array(used))
-            picks = np.where(picks < 0, -1, places)
+            indices = np.where(indices < 0, -1, places)
         if isinstance(values.type, pa.UuidType):
             values = pa.array([None if value is None else str(value) for value in values.to_pylist()], pa.string())
         elif self.holds_objects:
@@ -105,14 +105,14 @@ class Column(NamedTuple):
         if values.type not in _BINARY and not pa.types.is_fixed_size_binary(values.type):
             values = values.cast(pa.large_string())
         values = values.cast(pa.large_binary())
-        if len(picks) and picks.min() < 0:
-            values, picks = pa.concat_arrays([values, _MISSING]), np.where(picks < 0, len(values), picks)
-        return values.fill_null(_MISSING[0]) if values.null_count else values, picks
+        if len(indices) and indices.min() < 0:
+            values, indices = pa.concat_arrays([values, _MISSING]), np.where(indices < 0, len(values), indices)
+        return values.fill_null(_MISSING[0]) if values.null_count else values, indices
 
     def texts(self, longest: int = MAX_RECORD_BYTES) -> list[str]:
-        words, picks = self.spelled()
-        decoded = [word.decode(errors="replace") for word in pc.binary_slice(words, 0, longest).to_pylist()]
-        return [decoded[pick] for pick in picks.tolist()]
+        texts, indices = self.as_text()
+        decoded = [word.decode(errors="replace") for word in pc.binary_slice(texts, 0, longest).to_pylist()]
+        return [decoded[at] for at in indices.tolist()]
 
     def _entries(self) -> Iterator[tuple[str, "Column"]]:
         return self._replace(values=as_lists(self.values)).elements().members()
@@ -136,10 +136,10 @@ def offsets_of(counts: NDArray[np.generic]) -> NDArray[np.int64]:
     return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
 
 
-def _decoded(values: pa.Array, picks: NDArray[np.int64], bounds: NDArray[np.int64]) -> Column:
+def _decoded(values: pa.Array, indices: NDArray[np.int64], bounds: NDArray[np.int64]) -> Column:
     if isinstance(values.type, pa.DictionaryType):
-        indices = values.indices.cast(pa.int64()).fill_null(-1).to_numpy()
-        return _decoded(values.dictionary, np.append(indices, -1)[picks], bounds)
+        codes = values.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+        return _decoded(values.dictionary, np.append(codes, -1)[indices], bounds)
     if isinstance(values.type, pa.BaseExtensionType) and not isinstance(values.type, pa.UuidType):
-        return _decoded(values.storage, picks, bounds)
-    return Column(values, picks, bounds)
+        return _decoded(values.storage, indices, bounds)
+    return Column(values, indices, bounds)

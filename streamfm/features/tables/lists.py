@@ -13,7 +13,7 @@ from streamfm.sources.chunk import Chunk
 from streamfm.sources.tables import LIST_TYPES
 
 _Numbers = NDArray[np.int64]
-_Route = tuple[str, ...]  # one way to spell the path as names
+_Route = tuple[str, ...]  # one way to split the path into names
 _Cuts = dict[_Route, _Numbers]  # the element to keep of the list that way in each row, or -1 for all
 
 _BYTES_FOR_A_VALUE = 8
@@ -23,17 +23,19 @@ _TEXTS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 class TableLists:
+    """The list at a path in each row."""
+
     def __init__(self, table: pa.Table, path: str) -> None:
         rows = Column.of(table)
         self._rows, self._routes = rows.values, dict[_Route, NDArray[np.bool_]]()
         self.counts, list_sizes = np.zeros((2, len(table)), np.int64)
         for route, column in _routes(rows, path.split(".")):
             # A map may lack the key or repeat it.
-            picks = np.where(np.diff(column.bounds) > 0, np.append(-1, column.picks)[column.bounds[1:]], -1)
-            counts = list_lengths(column.values) if column.holds_lists else _flags(column.values.is_valid())
-            counts = np.append(counts, 0)[picks]
+            indices = np.where(np.diff(column.bounds) > 0, np.append(-1, column.indices)[column.bounds[1:]], -1)
+            counts = list_lengths(column.values) if column.holds_lists else _as_integers(column.values.is_valid())
+            counts = np.append(counts, 0)[indices]
             self._routes[route] = is_taken = (self.counts == 0) & (counts > 0)
-            self.counts[is_taken], list_sizes[is_taken] = counts[is_taken], _sizes(column.values)[picks[is_taken]]
+            self.counts[is_taken], list_sizes[is_taken] = counts[is_taken], _sizes(column.values)[indices[is_taken]]
         row_sizes = _sizes(rows.values) if table.num_columns else 0
         self.sizes = (row_sizes - list_sizes).clip(0) * self.counts.clip(1) + list_sizes
 
@@ -58,7 +60,7 @@ def _take(array: pa.Array, rows: _Numbers, cuts: _Cuts) -> pa.Array:
     """As `array.take(rows)`, but never copies the elements that the cuts leave out."""
     if isinstance(array.type, pa.DictionaryType) and cuts:
         array = array.dictionary_decode() if pa.types.is_nested(array.type.value_type) else array
-    array = _plain(array)
+    array = _unwrapped(array)
     kind = array.type
     if isinstance(kind, pa.StructType) and kind.num_fields:
         members = [
@@ -74,21 +76,21 @@ def _take(array: pa.Array, rows: _Numbers, cuts: _Cuts) -> pa.Array:
     counts = np.where(kept < 0, lengths[rows], kept < lengths[rows])
     offsets = offsets_of(counts)
     firsts = (np.cumsum(lengths) - lengths)[rows] + kept.clip(0)
-    picks = np.repeat(firsts - offsets[:-1], counts) + np.arange(offsets[-1])
+    indices = np.repeat(firsts - offsets[:-1], counts) + np.arange(offsets[-1])
     if not isinstance(kind, pa.MapType):
-        return pa.LargeListArray.from_arrays(int_array(offsets), _take(lists.flatten(), picks, {}), mask=mask)
+        return pa.LargeListArray.from_arrays(int_array(offsets), _take(lists.flatten(), indices, {}), mask=mask)
 
     keys, items = lists.flatten().flatten()
-    keys, inner = _take(keys, picks, {}), _Cuts()
+    keys, inner = _take(keys, indices, {}), _Cuts()
     for route in filter(None, cuts):
-        is_named = _flags(pc.equal(keys.cast(pa.large_string()), route[0]))
+        is_named = _as_integers(pc.equal(keys.cast(pa.large_string()), route[0]))
         inner[route[1:]] = np.maximum(inner.get(route[1:], -1), np.where(is_named, np.repeat(cuts[route], counts), -1))
-    return pa.MapArray.from_arrays(int_array(offsets).cast(pa.int32()), keys, _take(items, picks, inner), mask=mask)
+    return pa.MapArray.from_arrays(int_array(offsets).cast(pa.int32()), keys, _take(items, indices, inner), mask=mask)
 
 
 def _sizes(array: pa.Array) -> _Numbers:
     """Roughly the bytes that a copy of each value takes."""
-    array, sizes = _plain(array), np.full(len(array), _BYTES_FOR_A_VALUE)
+    array, sizes = _unwrapped(array), np.full(len(array), _BYTES_FOR_A_VALUE)
     if isinstance(array.type, pa.StructType):
         return sum(map(_sizes, array.flatten()), sizes)
     if isinstance(array.type, _LISTS_AND_MAPS):
@@ -102,11 +104,11 @@ def _sizes(array: pa.Array) -> _Numbers:
     return sizes
 
 
-def _plain(array: pa.Array) -> pa.Array:
+def _unwrapped(array: pa.Array) -> pa.Array:
     if isinstance(array.type, pa.BaseExtensionType) and not isinstance(array.type, pa.UuidType):
-        return _plain(array.storage)
+        return _unwrapped(array.storage)
     if isinstance(array.type, pa.RunEndEncodedType):  # Arrow cannot take from runs
-        return _plain(pc.run_end_decode(array))
+        return _unwrapped(pc.run_end_decode(array))
     return array.cast(_UNVIEWED[array.type]) if array.type in _UNVIEWED else array
 
 
@@ -115,5 +117,5 @@ def _nulls(array: pa.Array, rows: _Numbers) -> pa.Array | None:
     return array.is_null().take(int_array(rows)) if array.null_count else None
 
 
-def _flags(booleans: pa.Array) -> _Numbers:
+def _as_integers(booleans: pa.Array) -> _Numbers:
     return np.asarray(booleans.to_numpy(zero_copy_only=False), np.int64)

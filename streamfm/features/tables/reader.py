@@ -10,17 +10,19 @@ from numpy.typing import NDArray
 from streamfm.compiled.jit import entry_point, inline, kernel
 from streamfm.compiled.raw import peek_int64
 from streamfm.errors import Reason, StreamfmError
-from streamfm.features.assembly import Rules, assemble, has_room
 from streamfm.features.batch import Batch
-from streamfm.features.cells import Cells, clear_cells, put_cell
+from streamfm.features.keys.assembly import Rules, assemble, has_room
+from streamfm.features.keys.cells import Cells, clear_cells, put_cell
 from streamfm.features.tables.buffers import OBJECT, TableBuffers, text_at
 from streamfm.limits import MAX_RECORD_BYTES, MAX_VALUES
-from streamfm.sources.tables import prefixes, respelled
+from streamfm.sources.tables import match_names, prefixes
 
 log = logging.getLogger(__name__)
 
 
 class TableReader:
+    """Matches tables' columns with a schema's paths, and reads them."""
+
     def __init__(self, paths: Sequence[str | None]) -> None:
         self._paths = tuple(paths)
         self._read: Callable[..., int] | None = None
@@ -33,7 +35,7 @@ class TableReader:
         """A function that fills in a batch from the table, as `_read_table` does."""
         if (names := table.column_names) != self._names:
             paths = [path for path in self._paths if path is not None]
-            self._matched = names if is_sparse else respelled(names, paths)
+            self._matched = names if is_sparse else match_names(names, paths)
             # Sparse text may lack any namespace for a while, so it only has to start with one of the model's.
             if not (may_lack_columns or (is_sparse and (self._names or set(paths) & set(names)))):
                 _check_names(self._matched, paths)
@@ -51,12 +53,12 @@ def _check_names(names: Sequence[str], paths: Sequence[str]) -> None:
     """An absent column is a missing value in every row, so a wrong header would go unnoticed."""
     absent = [path for path in dict.fromkeys(paths) if set(prefixes(path)).isdisjoint(names)]
     if absent and len(absent) == len(set(paths)):
-        raise StreamfmError(f"none of the model's columns, such as {absent[0]!r}, is among {_some(names)}")
+        raise StreamfmError(f"none of the model's columns, such as {absent[0]!r}, is among {_listing(names)}")
     if absent:
-        log.warning("there is no column for %s: every row is missing that value", _some(absent))
+        log.warning("there is no column for %s: every row is missing that value", _listing(absent))
 
 
-def _some(names: Sequence[str]) -> str:
+def _listing(names: Sequence[str]) -> str:
     return ", ".join(repr(name[:40]) for name in names[:8]) + (", …" if len(names) > 8 else "")
 
 

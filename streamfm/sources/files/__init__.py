@@ -1,1 +1,1 @@
-"""Files and pipes as a source. `source` reads them in turn, and `formats` lists the formats and tells them apart."""
+"""Files and pipes as a source. Start at `source`, or at `formats` to add a format."""

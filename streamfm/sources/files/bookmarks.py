@@ -16,6 +16,8 @@ _HEAD_BYTES = 4096
 
 
 class Bookmark(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How far a file has been read, as a checkpoint stores it."""
+
     path: str
     offset: int = 0
     """Bytes read, after decompression. A Parquet file counts as read whole."""

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from streamfm.errors import Reason, StreamfmError
 from streamfm.limits import MAX_COLUMNS
-from streamfm.sources.files.csv_decimals import decimal_marks, with_points
+from streamfm.sources.files.csv_decimals import decimal_marks, normalized
 from streamfm.sources.files.csv_headers import has_header, rows_of, separator_of, title_lines
 from streamfm.sources.files.framing import FIRST_LINES, Framed, Head, TextParser, frame_rows
 from streamfm.sources.tables import as_array
@@ -51,9 +51,9 @@ class Csv(TextParser):
             arrow_csv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
             arrow_csv.ConvertOptions(column_types=named, include_columns=list(named)),
         )
-        return self._tidied(table, text)
+        return self._cleaned(table, text)
 
-    def _tidied(self, table: pa.Table, text: bytes) -> pa.Table:
+    def _cleaned(self, table: pa.Table, text: bytes) -> pa.Table:
         """Without spaces around cells, and with plain numbers. Most blocks plainly need neither."""
         from pyarrow import compute
 
@@ -68,7 +68,7 @@ class Csv(TextParser):
             if has_spaces and b" " in cells.buffers()[2].to_pybytes():
                 cells = compute.ascii_trim(cells, " ")
             if has_marks and name in self.decimal_marks:
-                cells = with_points(cells, self.decimal_marks[name])
+                cells = normalized(cells, self.decimal_marks[name])
             columns.append(cells.view(pa.large_binary()))
         return pa.Table.from_arrays(columns, schema=table.schema)
 

@@ -24,6 +24,8 @@ _MAX_CELLS = 1 << 20
 
 
 class Framed(NamedTuple):
+    """The records found in one block."""
+
     spans: Spans
     lines: NDArray[np.int64]
     """The line of the block, from 0, on which each record starts."""

@@ -78,7 +78,7 @@ def _string_end(text: Text, at: int) -> int:
 
 
 @inline
-def _skim(text: Text, at: int) -> tuple[int, int]:
+def _skip_object(text: Text, at: int) -> tuple[int, int]:
     """Passes over an object by whole windows, up to its last bracket or to an escape or a stray quote.
 
     Returns an address outside any string, and the depth there.
@@ -109,7 +109,7 @@ def _skim(text: Text, at: int) -> tuple[int, int]:
 def _record_end(text: Text, at: int) -> int:
     start, depth = at, 0
     if byte(text, at) == _OPEN_OBJECT:
-        at, depth = _skim(text, at)
+        at, depth = _skip_object(text, at)
     while at < text.stop:
         character = byte(text, at)
         if character == QUOTE:

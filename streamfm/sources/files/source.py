@@ -20,7 +20,7 @@ from streamfm.sources.files.bookmarks import Bookmark, bookmarks_in, find_bookma
 from streamfm.sources.files.formats import FORMATS, binary_format
 from streamfm.sources.files.text import TextReader
 from streamfm.sources.stream import PositionUpdate, Source, Stream, item_of, map_chunks
-from streamfm.sources.tables import respelled
+from streamfm.sources.tables import match_names
 from streamfm.wording import counted
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ class FileSource(Source):
         super().__init__()
         self._paths = [path for pattern in patterns for path in expand(pattern)]
         self._settings, self._learning = settings, learning
-        self._spellings = dict.fromkeys(paths)
+        self._known_names = dict.fromkeys(paths)
         self._names: tuple[list[str], list[str]] = [], []
         """The last table's, as they came and as they were passed on."""
         if not any(map(_is_pipe, self._paths)):
@@ -49,17 +49,17 @@ class FileSource(Source):
             bookmarks = known if self._learning else {}
             try:
                 with closing(self._read_pipe(path) if _is_pipe(path) else self._read_file(path, bookmarks)) as items:
-                    yield from map_chunks(lambda chunk: [item_of(self._respelled(chunk))], items)
+                    yield from map_chunks(lambda chunk: [item_of(self._with_known_names(chunk))], items)
             except READ_ERRORS as error:
                 raise StreamfmError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
 
-    def _respelled(self, chunk: Chunk) -> Chunk:
+    def _with_known_names(self, chunk: Chunk) -> Chunk:
         """A column is spelled as in the settings, or else as in the first file that had it."""
         if chunk.table is None or chunk.is_sparse:
             return chunk
         if (names := chunk.table.column_names) != self._names[0]:
-            self._names = names, respelled(names, self._spellings)
-            self._spellings |= dict.fromkeys(self._names[1])
+            self._names = names, match_names(names, self._known_names)
+            self._known_names |= dict.fromkeys(self._names[1])
         return chunk if names == self._names[1] else replace(chunk, table=chunk.table.rename_columns(self._names[1]))
 
     def _read_pipe(self, path: Path) -> Stream:

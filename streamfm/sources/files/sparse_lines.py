@@ -25,7 +25,7 @@ from streamfm.compiled.text import (
 )
 from streamfm.errors import Reason
 from streamfm.sources.chunk import Spans
-from streamfm.sources.files.sparse_columns import Pieces, add_piece
+from streamfm.sources.files.sparse_columns import Slices, add_slice
 from streamfm.sources.words import BAR, find_byte, next_word, skip_spaces, white_space
 
 VW, LIBFFM, LIBSVM = range(3)
@@ -39,6 +39,8 @@ _SLOTS, _NUMBERED = 4 * MAX_NAMESPACES, 1 << 8
 
 
 class Namespaces(NamedTuple):
+    """Gives each namespace in a block a column."""
+
     names: NDArray[np.int64]
     """[column]: where its name starts and stops, and the last row that had it."""
     slots: NDArray[np.int64]
@@ -131,7 +133,7 @@ def _is_compound(label: Text) -> bool:
 
 
 @outline
-def _read_vw_label(pieces: Pieces, count: int, head: Text) -> tuple[Reason, int]:
+def _read_vw_label(slices: Slices, count: int, head: Text) -> tuple[Reason, int]:
     """`label importance base tag`, where a tag touches the bar or starts with an apostrophe."""
     word, place = next_word(head, head.start), 0
     while word.stop < head.stop and byte(word, word.start) != _APOSTROPHE:
@@ -140,7 +142,7 @@ def _read_vw_label(pieces: Pieces, count: int, head: Text) -> tuple[Reason, int]
         if is_shared or place > FIRST_NAMESPACE or _is_compound(word):
             return Reason.COMPOUND_LABEL, count
         if place < FIRST_NAMESPACE:
-            count = add_piece(pieces, count, place, word.start, word.stop)
+            count = add_slice(slices, count, place, word.start, word.stop)
         else:
             while byte(word, at) == ZERO or byte(word, at) == POINT:
                 at += 1
@@ -161,11 +163,11 @@ def _has_nameless_word(part: Text, at: int) -> bool:
 
 
 @inline
-def _read_vw(known: Namespaces, pieces: Pieces, count: int, line: Text, row: int) -> tuple[Reason, int]:
+def _read_vw(known: Namespaces, slices: Slices, count: int, line: Text, row: int) -> tuple[Reason, int]:
     bar = find_byte(line, line.start, BAR)
     if bar == line.stop:
         return Reason.BAD_FEATURE, count
-    flaw, count = _read_vw_label(pieces, count, Text(line.start, bar, line.limit))
+    flaw, count = _read_vw_label(slices, count, Text(line.start, bar, line.limit))
     while bar < line.stop and flaw == Reason.NONE:
         part = Text(bar, find_byte(line, bar + 1, BAR), line.limit)
         header = next_word(part, bar)
@@ -178,7 +180,7 @@ def _read_vw(known: Namespaces, pieces: Pieces, count: int, line: Text, row: int
         if last > first:
             column = _column_of(known, bar + 1, colon)
             # The header stays where it sets a scale, or ends that of the namespace's earlier part.
-            count = add_piece(pieces, count, column, bar if is_scaled or known.names[column, 2] == row else first, last)
+            count = add_slice(slices, count, column, bar if is_scaled or known.names[column, 2] == row else first, last)
             known.names[column, 2] = row
         bar = part.stop
     return flaw, count
@@ -216,7 +218,7 @@ def _any_indexed_word(word: Text, has_fields: bool) -> tuple[Reason, int, int, i
 
 @inline
 def _read_indexed(
-    known: Namespaces, pieces: Pieces, count: int, whole: Text, has_fields: bool, learning: bool
+    known: Namespaces, slices: Slices, count: int, whole: Text, has_fields: bool, learning: bool
 ) -> tuple[Reason, int]:
     """libffm's `label field:index:value …`, or libsvm's `label index:value …`."""
     line = Text(whole.start, find_byte(whole, whole.start, COMMENT), whole.limit)
@@ -225,7 +227,7 @@ def _read_indexed(
     if colon == word.stop:
         if _is_compound(word):
             return Reason.COMPOUND_LABEL, count
-        count, at = add_piece(pieces, count, LABEL_COLUMN, word.start, word.stop), skip_spaces(line, word.stop)
+        count, at = add_slice(slices, count, LABEL_COLUMN, word.start, word.stop), skip_spaces(line, word.stop)
     elif learning and word.start == line.start and find_byte(word, colon + 1, COLON) == word.stop:
         return Reason.COMPOUND_LABEL, count
     unnamed = 0 if has_fields or at == line.stop else _column_of(known, at, at)
@@ -233,16 +235,16 @@ def _read_indexed(
         flaw, start, stop, end = _indexed_word(line, at, has_fields)
         if flaw != Reason.NONE:
             return flaw, count
-        count = add_piece(pieces, count, unnamed or _field_column(known, at, start - 1), start, stop)
+        count = add_slice(slices, count, unnamed or _field_column(known, at, start - 1), start, stop)
         at = skip_spaces(line, end)
     return Reason.NONE, count
 
 
 @kernel
-def find_pieces(
-    lines: Spans, flaws: NDArray[np.uint8], dialect: int, learning: bool, known: Namespaces, pieces: Pieces
+def parse_lines(
+    lines: Spans, flaws: NDArray[np.uint8], dialect: int, learning: bool, known: Namespaces, slices: Slices
 ) -> None:
-    """A line that is or turns out flawed has none."""
+    """Fill in the slices. A line that is or turns out flawed has none."""
     count = 0
     for row in range(len(flaws)):
         line = text_of(lines.data, lines.starts[row], lines.stops[row])
@@ -250,8 +252,8 @@ def find_pieces(
             if not _is_utf8(line):
                 flaw, after = Reason.INVALID_UTF8, count
             elif dialect == VW:
-                flaw, after = _read_vw(known, pieces, count, line, row)
+                flaw, after = _read_vw(known, slices, count, line, row)
             else:
-                flaw, after = _read_indexed(known, pieces, count, line, dialect == LIBFFM, learning)
+                flaw, after = _read_indexed(known, slices, count, line, dialect == LIBFFM, learning)
             flaws[row], count = flaw.value, after if flaw == Reason.NONE else count
-        pieces.row_ends[row] = count
+        slices.row_ends[row] = count

@@ -8,8 +8,8 @@ from streamfm.errors import StreamfmError
 from streamfm.limits import MAX_FIELDS
 from streamfm.settings import FormatName
 from streamfm.sources.files.framing import LINES, Framed, Head, TextParser, frame_rows
-from streamfm.sources.files.sparse_columns import Pieces
-from streamfm.sources.files.sparse_lines import COMMENT, FIRST_NAMESPACE, MAX_NAMESPACES, Namespaces, find_pieces
+from streamfm.sources.files.sparse_columns import Slices
+from streamfm.sources.files.sparse_lines import COMMENT, FIRST_NAMESPACE, MAX_NAMESPACES, Namespaces, parse_lines
 
 LABEL, WEIGHT, UNNAMED = "_label", "_weight", "_features"
 
@@ -45,14 +45,14 @@ class SparseLines(TextParser):
     def table(self, block: bytes, framed: Framed) -> pa.Table | None:
         """Adds the flaws that it finds to those of `framed`."""
         rows, spans, known = len(framed.flaws), framed.spans, Namespaces.allocate()
-        pieces = Pieces.allocate(framed.used // 2 + 2 * rows, rows, len(known.names))
-        find_pieces(spans, framed.flaws, self.dialect, self.learning, known, pieces)
+        slices = Slices.allocate(framed.used // 2 + 2 * rows, rows, len(known.names))
+        parse_lines(spans, framed.flaws, self.dialect, self.learning, known, slices)
         if framed.flaws.all():
             return None
         columns = int(known.used[0])
         if columns > FIRST_NAMESPACE + MAX_NAMESPACES:
             raise StreamfmError(f"{self.name} has over {MAX_NAMESPACES:,} namespaces or fields")
-        cells = pieces.columns(spans.data, columns)
+        cells = slices.columns(spans.data, columns)
         places = known.names[FIRST_NAMESPACE:columns, :2] - spans.data.ctypes.data
         names = [block[start:stop].decode() for start, stop in places.tolist()]
         # No namespace has a bar in its name, so one in front keeps it apart from ours.

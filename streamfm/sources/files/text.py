@@ -119,8 +119,8 @@ class TextReader:
                 "closed; if the events are a list within an object, make that list the whole file"
             )
         line_break = re.compile(rb"\n" if isinstance(parser, JsonLines) else rb"[\r\n]")
-        stand_in = frame_rows(rest[: MAX_RECORD_BYTES + 1], True, JSON_LINES)
-        assert stand_in.flaws[0] == Reason.TOO_LARGE
+        placeholder = frame_rows(rest[: MAX_RECORD_BYTES + 1], True, JSON_LINES)
+        assert placeholder.flaws[0] == Reason.TOO_LARGE
         while not (found := line_break.search(rest)):
             self.bookmark = self.bookmark.after(rest, 0)
             yield IDLE
@@ -130,7 +130,7 @@ class TextReader:
             rest = block
         end = found.start() if found else 0
         self.bookmark = self.bookmark.after(rest[:end], 0)
-        yield self._chunk(parser, b"", stand_in._replace(used=0, lines_used=0, lines=np.zeros(1, np.int64)))
+        yield self._chunk(parser, b"", placeholder._replace(used=0, lines_used=0, lines=np.zeros(1, np.int64)))
         return rest[end:]
 
 

@@ -17,6 +17,8 @@ COMMIT_SECONDS = 3.0
 
 
 class Commits:
+    """Commits the latest checkpoint's offsets to a consumer group."""
+
     def __init__(self, group: str | None, topics: list[str]) -> None:
         self._group, self._topics = group, topics
         self._latest: list[Partition] = []

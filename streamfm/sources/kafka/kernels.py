@@ -40,6 +40,8 @@ Batches = NDArray[Any]
 
 
 class Fault(IntEnum):
+    """Why decoding record batches stopped."""
+
     NONE = 0
     INCOMPLETE = 1
     OLD_FORMAT = 2
@@ -49,6 +51,8 @@ class Fault(IntEnum):
 
 
 class Records(NamedTuple):
+    """Decoded records, as one array for each attribute."""
+
     offsets: NDArray[np.int64]
     starts: NDArray[np.int64]
     lengths: NDArray[np.int64]

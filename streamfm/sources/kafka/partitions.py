@@ -20,6 +20,8 @@ NO_BROKER = NO_EPOCH = -1
 
 @dataclass(eq=False)
 class Partition:
+    """One partition, and how far it has been read."""
+
     topic: str
     index: int
     topic_id: UUID | None
@@ -88,7 +90,7 @@ def by_topic(partitions: Iterable[Partition]) -> Iterable[tuple[str, list[Partit
 
 
 class MissingTopicError(UnavailableError):
-    pass
+    """The cluster has no such topic."""
 
 
 def describe_topics(client: Client, names: list[str]) -> Task[list[Any]]:

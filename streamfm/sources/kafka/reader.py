@@ -36,6 +36,8 @@ NO_ANSWER = "no answer"
 
 
 class Reader:
+    """Fetches the assigned partitions, and yields their records."""
+
     def __init__(
         self,
         client: Client,

@@ -9,12 +9,12 @@ import numpy as np
 
 from streamfm.errors import StreamfmError
 from streamfm.features.inference.identifiers import evidence_of_id, may_never_repeat, never_repeats
-from streamfm.features.inference.leaks import is_cleared, leak_in
+from streamfm.features.inference.leaks import leak_in, rules_out_leak
 from streamfm.features.inference.listed import chosen_kinds, is_within
-from streamfm.features.inference.magnitudes import is_quantity, may_be_quantity
+from streamfm.features.inference.quantities import is_quantity, may_be_quantity
 from streamfm.features.inference.sample import Sample
 from streamfm.features.inference.scanning import Column, Scan, scan
-from streamfm.features.inference.spelling import Spelling, hours_covered, spelling_of
+from streamfm.features.inference.value_types import ValueType, hours_covered, value_type_of
 from streamfm.features.paths import unindexed
 from streamfm.features.schema import Field, Kind
 from streamfm.limits import MAX_FIELDS
@@ -30,7 +30,9 @@ _BY_FORM: dict[str, tuple[Kind, str]] = {
 }
 
 
-class Survey(NamedTuple):
+class Inferred(NamedTuple):
+    """The inferred fields, and what to tell the user about them."""
+
     fields: tuple[Field, ...]
     reasons: dict[str, str]
     """Why a field has its kind, where that is not plain."""
@@ -42,31 +44,31 @@ class Survey(NamedTuple):
     """The fields that give the label away, and how."""
 
 
-def survey(settings: EventSettings, join: JoinSettings, sample: Sample, kept: Sequence[Field] = ()) -> Survey:
-    sample, label = wanted(settings, sample), None if join.clicks else settings.label
+def infer_fields(settings: EventSettings, join: JoinSettings, sample: Sample, kept: Sequence[Field] = ()) -> Inferred:
+    sample, label = meeting_where(settings, sample), None if join.clicks else settings.label
     given = {field.name: field for field in kept}
     given |= {name: Field(name, name, kind) for name, kind in chosen_kinds(settings).items()}
     if settings.time is not None and settings.time in sample.values:
         given.setdefault(settings.time, Field(settings.time, settings.time, "time"))
     paths = _paths(settings, join.join_on, sample, set(given))
-    spellings = {path: spelling_of(path, sample.values[path]) for path in paths if path not in given}
+    types = {path: value_type_of(path, sample.values[path]) for path in paths if path not in given}
     labels = scan(settings, sample, [], label)
-    found = _scan_unusual(settings, sample, [Field(path, path, "category") for path in spellings], label, labels)
-    kinds = {path: _BY_FORM.get(spelling.form, ("category", "")) for path, spelling in spellings.items()}
+    found = _scan_suspects(settings, sample, [Field(path, path, "category") for path in types], label, labels)
+    kinds = {path: _BY_FORM.get(value_type.form, ("category", "")) for path, value_type in types.items()}
 
     unique = {path: found.columns[path].before(sample.span) for path in found.columns if kinds[path][0] == "category"}
     unique = {path: column for path, column in unique.items() if never_repeats(column)}
-    hours = _hours(settings, sample, spellings) if unique else 0
-    evidence = {path: evidence_of_id(unique[path], sample.values[path], spellings[path], hours) for path in unique}
+    hours = _hours(settings, sample, types) if unique else 0
+    evidence = {path: evidence_of_id(unique[path], sample.values[path], types[path], hours) for path in unique}
     ids = {path: why for path, why in evidence.items() if why}
     if len(ids) == len(paths):  # a model needs a field
         ids = {}
 
     lists = {path for path, column in found.columns.items() if column.has_lists}
-    single = {path: spelling for path, spelling in spellings.items() if path not in ids and path not in lists}
+    single = {path: value_type for path, value_type in types.items() if path not in ids and path not in lists}
     kinds |= _whole_kinds(settings, sample, single, label)
     fields = tuple(given.get(path) or Field(path, path, kinds[path][0]) for path in paths if path not in ids)
-    return Survey(
+    return Inferred(
         fields,
         {path: why for path, (_, why) in kinds.items() if why},
         ids,
@@ -75,14 +77,14 @@ def survey(settings: EventSettings, join: JoinSettings, sample: Sample, kept: Se
     )
 
 
-def wanted(settings: EventSettings, sample: Sample) -> Sample:
+def meeting_where(settings: EventSettings, sample: Sample) -> Sample:
     """Of the records that meet `where`, if any does."""
     if settings.where and len(records := scan(settings, sample, [], None).records):
         return sample.among(records.astype(np.int64))
     return sample
 
 
-def _scan_unusual(
+def _scan_suspects(
     settings: EventSettings, sample: Sample, fields: list[Field], label: str | None, labels: Scan
 ) -> Scan:
     """Of the fields that may be lists, per-event ids or leaks. The first records rule that out for most.
@@ -90,14 +92,14 @@ def _scan_unusual(
     `labels` is the scan of no field.
     """
 
-    def is_unusual(start: Column) -> bool:
+    def is_suspect(start: Column) -> bool:
         may_be_id = start.field.kind == "category" and may_never_repeat(start.before(sample.span), sample.span)
-        return start.has_lists or may_be_id or (label is not None and not is_cleared(start, labels.clicked))
+        return start.has_lists or may_be_id or (label is not None and not rules_out_leak(start, labels.clicked))
 
     starts = scan(settings, sample, fields, label, max(int(_FIRST_SHARE * labels.read), _FIRST_RECORDS)).columns
-    unusual = [start.field for start in starts.values() if is_unusual(start)]
+    suspects = [start.field for start in starts.values() if is_suspect(start)]
     del starts  # the second scan needs the memory
-    return scan(settings, sample, unusual, label) if unusual else labels
+    return scan(settings, sample, suspects, label) if suspects else labels
 
 
 def _paths(settings: EventSettings, join_on: Sequence[str], sample: Sample, given: set[str]) -> list[str]:
@@ -123,18 +125,18 @@ def _hardly_repeats(values: list[str]) -> bool:
     return len(set(values)) > 0.9 * len(values)
 
 
-def _hours(settings: EventSettings, sample: Sample, spellings: dict[str, Spelling]) -> float:
+def _hours(settings: EventSettings, sample: Sample, types: dict[str, ValueType]) -> float:
     """The least that any column of times covers, since one of them may be a user's first visit."""
     if settings.time is not None and settings.time in sample.values:
-        spellings = {settings.time: spelling_of(settings.time, sample.values[settings.time])}
-    times = {path: spelling for path, spelling in spellings.items() if spelling.form == "time"}
+        types = {settings.time: value_type_of(settings.time, sample.values[settings.time])}
+    times = {path: value_type for path, value_type in types.items() if value_type.form == "time"}
     return min((hours_covered(times[path], sample.values[path]) for path in times), default=0)
 
 
 def _whole_kinds(
-    settings: EventSettings, sample: Sample, spellings: dict[str, Spelling], label: str | None
+    settings: EventSettings, sample: Sample, types: dict[str, ValueType], label: str | None
 ) -> dict[str, tuple[Kind, str]]:
-    paths = [path for path, (form, numbers) in spellings.items() if form == "whole" and may_be_quantity(numbers)]
+    paths = [path for path, (form, numbers) in types.items() if form == "whole" and may_be_quantity(numbers)]
     if not paths:
         return {}
     both: tuple[Kind, Kind] = ("category", "number")
@@ -144,17 +146,17 @@ def _whole_kinds(
     for path in paths:
         exact, binned = (columns[f"{kind} {path}"] for kind in both)
         if not exact.has_lists:
-            verdict, why = is_quantity(spellings[path].numbers, exact, binned)
+            verdict, why = is_quantity(types[path].numbers, exact, binned)
             kinds[path] = both[verdict], why
     return kinds
 
 
 def _leaks(
-    settings: EventSettings, sample: Sample, found: Scan, single: dict[str, Spelling], label: str, labels: Scan
+    settings: EventSettings, sample: Sample, found: Scan, single: dict[str, ValueType], label: str, labels: Scan
 ) -> dict[str, str]:
     leaks = {path: leak_in(column, found.clicked) for path, column in found.columns.items()}
     numeric = [path for path, (form, _) in single.items() if form in ("fraction", "whole", "few")]
     if fields := [Field(path, path, "value") for path in numeric if not leaks.get(path)]:
-        ordered = _scan_unusual(settings, sample, fields, label, labels)
+        ordered = _scan_suspects(settings, sample, fields, label, labels)
         leaks |= {path: leak_in(column, ordered.clicked) for path, column in ordered.columns.items()}
     return {path: how for path, how in leaks.items() if how}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamfm.compiled.jit import inline, outline
 from streamfm.errors import Reason
 from streamfm.features.batch import Batch
-from streamfm.features.cells import (
+from streamfm.features.keys.cells import (
     FIRST_FIELD_SLOT,
     LABEL_SLOT,
     NULL,
@@ -21,15 +21,17 @@ from streamfm.features.cells import (
     Cells,
     cell_text,
 )
+from streamfm.features.keys.murmur import avalanche
 from streamfm.features.kinds.categories import category_key, category_token, numeral_key
 from streamfm.features.kinds.numerals import parse_number
 from streamfm.features.kinds.times import parse_time
-from streamfm.features.murmur import avalanche
 from streamfm.features.schema import Schema
 from streamfm.limits import MAX_WEIGHT
 
 
 class OutcomeRules(NamedTuple):
+    """A schema's label, join id and `where`, for kernels."""
+
     labelled: bool
     first_id_slot: int
     id_parts: int
@@ -47,7 +49,7 @@ class OutcomeRules(NamedTuple):
 
 
 @outline
-def _lone_number(found: Cells, slot: int, is_time: bool) -> tuple[bool, float]:
+def _single_number(found: Cells, slot: int, is_time: bool) -> tuple[bool, float]:
     """Whether a slot holds at most one value and that is a number, and the number. NaN if it holds none."""
     valid, number, count = True, math.nan, 0
     at = found.latest[slot]
@@ -65,7 +67,7 @@ def _token_key(found: Cells, cell: Any) -> np.uint64:
     """As a category's with seed 0, or 0 for a missing value."""
     text = cell_text(cell)
     if cell.form == NUMERAL and math.isfinite(parse_number(text)[1]):
-        return numeral_key(text, 0, found.respelled)
+        return numeral_key(text, 0, found.numeral_room)
     return category_key(text, 0) if cell.form == TEXT else np.uint64(0)
 
 
@@ -102,9 +104,9 @@ def read_outcome(rules: OutcomeRules, found: Cells, batch: Batch, event: int) ->
     if not (rules.labelled or rules.id_parts or found.latest[WEIGHT_SLOT] | found.latest[TIME_SLOT]):
         batch.weight[event] = 1
         return Reason.NONE
-    label_valid, label = _lone_number(found, LABEL_SLOT, False)
-    weight_valid, weight = _lone_number(found, WEIGHT_SLOT, False)
-    time_valid, time = _lone_number(found, TIME_SLOT, True)
+    label_valid, label = _single_number(found, LABEL_SLOT, False)
+    weight_valid, weight = _single_number(found, WEIGHT_SLOT, False)
+    time_valid, time = _single_number(found, TIME_SLOT, True)
     if not _is_present(found, WEIGHT_SLOT):
         weight = 1.0
     batch.label[event], batch.weight[event], batch.time[event] = label == 1, weight, time

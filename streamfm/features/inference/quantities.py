@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamfm.features.inference.scanning import Column
-from streamfm.features.inference.spelling import FEW_VALUES
+from streamfm.features.inference.value_types import FEW_VALUES
 
 _LARGEST_COUNT = 2.0**53
 _SMALLER_THAN_HASHES = 2.0**24
@@ -18,7 +18,7 @@ _CLEAR_GAIN = 5.0
 _LARGE_GAIN = 0.01
 # Standard deviations of a value's effect on the log odds. The one that predicts best counts.
 _EFFECT_SIZES = (1, 0.5, 0.25, 0.125)
-_STRETCHES = 20
+_PERIODS = 20
 
 
 def may_be_quantity(numbers: NDArray[np.float64]) -> bool:
@@ -30,7 +30,7 @@ def is_quantity(numbers: NDArray[np.float64], exact: Column, binned: Column) -> 
     if len(np.unique(numbers[numbers < 0])) > _SENTINELS and np.abs(numbers).max() < _SMALLER_THAN_HASHES:
         return True, "whole numbers of which many are negative"
     by_value, by_size, loss = _gains(exact, binned)
-    if _thins_out(numbers):
+    if _has_light_tail(numbers):
         if _fills_its_range(numbers) and by_value > 2 * by_size + _CLEAR_GAIN:
             return False, "whole numbers whose exact value predicts better than their size"
         return True, "whole numbers that thin out as they grow, as counts do"
@@ -40,7 +40,7 @@ def is_quantity(numbers: NDArray[np.float64], exact: Column, binned: Column) -> 
     return False, "whole numbers that look like ids"
 
 
-def _thins_out(numbers: NDArray[np.float64]) -> bool:
+def _has_light_tail(numbers: NDArray[np.float64]) -> bool:
     """Ids stop where their catalogue does, or follow Zipf's law. A quantity has a tail that falls faster than that."""
     sizes = np.abs(numbers)
     sizes = np.sort(sizes[sizes < sizes.max()])[::-1]  # the largest is often a cap, or a sentinel such as 999
@@ -50,7 +50,7 @@ def _thins_out(numbers: NDArray[np.float64]) -> bool:
     width = top / max(start, 1)
     if width < 1.2:  # about one bin
         return False
-    # Two stretches, equal on a log scale. Under Zipf's law with exponent a, the lower has width^(a - 1) times more.
+    # Two ranges, equal on a log scale. Under Zipf's law with exponent a, the lower has width^(a - 1) times more.
     upper, lower = ((sizes > start) & (sizes <= top)).sum(), ((sizes > start / width) & (sizes <= start)).sum()
     return bool(lower > upper * max(2, width**0.6))
 
@@ -67,8 +67,8 @@ def _gains(exact: Column, binned: Column) -> tuple[float, float, float]:
     if not 0 < clicked.sum() < len(clicked):
         return 0.0, 0.0, 0.0
     # Against the click rate nearby, or its drift would be credited to any id that grows with time.
-    stretch = np.arange(len(clicked)) * min(_STRETCHES, len(clicked)) // len(clicked)
-    errors = clicked - (np.bincount(stretch, clicked) / np.bincount(stretch))[stretch]
+    period = np.arange(len(clicked)) * min(_PERIODS, len(clicked)) // len(clicked)
+    errors = clicked - (np.bincount(period, clicked) / np.bincount(period))[period]
     rate = clicked.mean()
     loss = -len(clicked) * (rate * np.log(rate) + (1 - rate) * np.log1p(-rate))
     variance = rate * (1 - rate)

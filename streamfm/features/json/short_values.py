@@ -1,7 +1,7 @@
 """Checks the commonest JSON values by one rule, since no processor can guess where the next null will be.
 
-A plain value is short: `null`, `true`, `false`, a number with no exponent, or an ASCII string with no escape.
-Whatever is not found to be plain is left to `json_tokens`.
+A short value has under 32 bytes: `null`, `true`, `false`, a number with no exponent, or an ASCII string with no escape.
+The rest is left to `tokens`.
 """
 
 from typing import Any
@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from streamfm.compiled.jit import inline
 from streamfm.compiled.raw import WIDE, below, equal, load_wide, lowest_bit, peek, wide_window
 from streamfm.compiled.text import COMMA, POINT, QUOTE, Text
-from streamfm.features.cells import NULL, NUMERAL, TEXT
 from streamfm.features.json.tokens import BACKSLASH, CLOSE_ARRAY, CLOSE_OBJECT
+from streamfm.features.keys.cells import NULL, NUMERAL, TEXT
 
 # What a value must be like, given its first byte.
 _SHAPE = np.dtype(
@@ -54,8 +54,8 @@ _SHAPES = _shapes()
 
 
 @inline
-def plain_value(start: int, stop: int, limit: int) -> tuple[bool, int, Text]:
-    """Whether the bytes between two addresses are a plain value, its form, and its contents, which null has none of.
+def short_value(start: int, stop: int, limit: int) -> tuple[bool, int, Text]:
+    """Whether the bytes between two addresses are a short value, its form, and its contents, which null has none of.
 
     `WIDE` bytes must be there to read.
     """
@@ -63,20 +63,20 @@ def plain_value(start: int, stop: int, limit: int) -> tuple[bool, int, Text]:
     contents = Text(start + shape.quoted, stop - shape.trim, limit)
     if length < shape.shortest:
         return False, NULL, contents
-    strays = below(lanes, load_wide(shape.lowest, 0)) | below(load_wide(shape.highest, 0), lanes)
-    strays |= equal(lanes, BACKSLASH) | equal(lanes, QUOTE) ^ (shape.quoted | shape.quoted << length - 1)
-    if lowest_bit(strays) >= length:
+    invalid = below(lanes, load_wide(shape.lowest, 0)) | below(load_wide(shape.highest, 0), lanes)
+    invalid |= equal(lanes, BACKSLASH) | equal(lanes, QUOTE) ^ (shape.quoted | shape.quoted << length - 1)
+    if lowest_bit(invalid) >= length:
         return True, TEXT, contents
-    point = strays & -strays & equal(lanes, POINT) & shape.points & ~(1 << length - 1)
-    return length < WIDE and lowest_bit(strays ^ point) >= length, NUMERAL, contents
+    point = invalid & -invalid & equal(lanes, POINT) & shape.points & ~(1 << length - 1)
+    return length < WIDE and lowest_bit(invalid ^ point) >= length, NUMERAL, contents
 
 
 @inline
-def read_plain_value(text: Text, at: int) -> tuple[int, int, Text]:
-    """The end of a plain value that runs up to a comma or closing bracket, or else 0; its form; and its contents."""
+def read_short_value(text: Text, at: int) -> tuple[int, int, Text]:
+    """The end of a short value that runs up to a comma or closing bracket, or else 0; its form; and its contents."""
     if at > text.limit - WIDE:
         return 0, NULL, text
     lanes = wide_window(at, at + WIDE)
     end = at + lowest_bit(equal(lanes, COMMA) | equal(lanes, CLOSE_OBJECT) | equal(lanes, CLOSE_ARRAY))
-    is_plain, form, contents = plain_value(at, end, text.limit)
-    return end if is_plain and end <= text.stop else 0, form, contents
+    is_short, form, contents = short_value(at, end, text.limit)
+    return end if is_short and end <= text.stop else 0, form, contents

@@ -9,17 +9,17 @@ from numpy.typing import NDArray
 from streamfm.compiled.jit import inline, outline
 from streamfm.errors import Reason
 from streamfm.features.batch import Batch
-from streamfm.features.cells import FIRST_FIELD_SLOT, NULL, TEXT, Cells, cell_text, empty_slots_after
-from streamfm.features.kinds.bins import BIN_BYTES, bin_of, tamed
+from streamfm.features.keys.cells import FIRST_FIELD_SLOT, NULL, TEXT, Cells, cell_text, empty_slots_after
+from streamfm.features.keys.murmur import hash_word
+from streamfm.features.keys.outcomes import OutcomeRules, read_outcome
+from streamfm.features.keys.repeats import sum_repeats
+from streamfm.features.keys.short_cells import ShortCells, hash_short_cells, short_key
+from streamfm.features.kinds.bins import BIN_BYTES, bin_of, log_tail
 from streamfm.features.kinds.categories import category_key, numeral_key
 from streamfm.features.kinds.numerals import parse_number
 from streamfm.features.kinds.times import hour_of_week, parse_time
 from streamfm.features.kinds.tokens import append_tokens
-from streamfm.features.murmur import hash_word
-from streamfm.features.outcomes import OutcomeRules, read_outcome
-from streamfm.features.repeats import sum_repeats
 from streamfm.features.schema import Kind, Schema
-from streamfm.features.short_cells import ShortCells, hash_short_cells, short_key
 
 CATEGORY, NUMBER, VALUE, TIME, TOKENS = range(len(get_args(Kind)))
 
@@ -27,6 +27,8 @@ _RULE = np.dtype([("kind", "i8"), ("seed", "i8"), ("missing", "u8")])
 
 
 class Rules(NamedTuple):
+    """A schema as arrays, for kernels."""
+
     fields: NDArray[Any]
     short: ShortCells
     outcome: OutcomeRules
@@ -55,7 +57,7 @@ def _numeric_feature(cell: Any, kind: int, seed: int, room: NDArray[np.uint8]) -
         return True, hash_word(hour_of_week(number), 4, seed), 1.0
     if kind == CATEGORY:
         return True, numeral_key(text, seed, room), 1.0
-    return True, hash_word(0, 0, seed), tamed(number)
+    return True, hash_word(0, 0, seed), log_tail(number)
 
 
 @outline
@@ -89,7 +91,7 @@ def _read_field(rule: Any, found: Cells, batch: Batch, event: int, field: int, f
                 batch.field[np.uint64(feature)] = field
             continue
         else:
-            valid, key, x = _numeric_feature(cell, rule.kind, rule.seed, found.respelled)
+            valid, key, x = _numeric_feature(cell, rule.kind, rule.seed, found.numeral_room)
             if not valid:
                 return -Reason.BAD_TIME.value if rule.kind == TIME else -Reason.NOT_A_NUMBER.value
             if math.isnan(x):

@@ -19,11 +19,13 @@ _CELL = np.dtype([("start", "i8"), ("stop", "i8"), ("limit", "i8"), ("form", "u4
 
 
 class Cells(NamedTuple):
+    """The values found in the current record."""
+
     cells: NDArray[Any]
     """Cell 0 is a null that ends every chain."""
     latest: NDArray[np.uint32]
     """Each slot's last cell."""
-    respelled: NDArray[np.uint8]
+    numeral_room: NDArray[np.uint8]
     """Room for one canonical numeral."""
 
     @classmethod

@@ -29,23 +29,25 @@ _PACKED_DATE = re.compile(r"(19|20)?\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([0
 # Such as 1.234,5 or $1.50 or 1.5 kg, and 31/01/2024 10:00. Neither can be read without a guess.
 _AMOUNT = r"\W{0,2}\d+([.,'\s]\d{3})*[.,]\d+(\s?[%€$£]|\s\S{1,5})?"
 _LOCAL_TIME = r"\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4},?[T ]\d\d?:\d\d.*"
-_MISSPELLED = re.compile(f"{_AMOUNT}|{_LOCAL_TIME}")
+_LOCALIZED = re.compile(f"{_AMOUNT}|{_LOCAL_TIME}")
 
 _HOUR, _YEAR = 3600, 31_557_600
 _EARLIEST, _LATEST = 25 * _YEAR, 75 * _YEAR  # 1995 and 2045
 _EPOCH_UNITS = (1, 1e3, 1e6, 1e9)
 
 
-class Spelling(NamedTuple):
+class ValueType(NamedTuple):
+    """What one path's values look like."""
+
     form: Literal["time", "fraction", "whole", "few", "code", "text"]
     """`few` is numbers with few values, and `code` is digits that are no quantity."""
     numbers: NDArray[np.float64]
     """In order. For a time they are epoch seconds, or none if it is ISO 8601."""
 
 
-def spelling_of(path: str, values: list[str]) -> Spelling:
+def value_type_of(path: str, values: list[str]) -> ValueType:
     if 2 * len(_WORD.findall("\0".join(["", *values, ""]))) > len(values):
-        return Spelling("text", np.zeros(0))
+        return ValueType("text", np.zeros(0))
     counts = Counter[str]()
     for value, repeats in Counter(values).items():
         if (text := value.strip(" ")).lower() not in _NOT_AVAILABLE and not text.startswith("0000-00-00"):
@@ -58,28 +60,28 @@ def spelling_of(path: str, values: list[str]) -> Spelling:
 
     enough = max(min(_MOST * total, total - 1), total / 2 + 0.5)
     if count(times) >= enough:
-        return Spelling("time", np.zeros(0))
+        return ValueType("time", np.zeros(0))
     # In a small sample, values that hardly repeat are also taken to be many.
     are_few = len({read.get(text, text) for text in counts}) <= min(FEW_VALUES, total // 2)
     has_fractions = not all(number.is_integer() for number in read.values())
     if count(read) >= enough:
         numbers = np.array([read[text] for value in values if (text := value.strip(" ")) in read])
         if not has_fractions and (any(map(_PADDED.fullmatch, read)) or _are_packed_dates(read.values())):
-            return Spelling("code", numbers)
+            return ValueType("code", numbers)
         if (seconds := _epoch_seconds(numbers)) is not None:
-            return Spelling("time", seconds)
-        return Spelling("few" if are_few else "fraction" if has_fractions else "whole", numbers)
+            return ValueType("time", seconds)
+        return ValueType("few" if are_few else "fraction" if has_fractions else "whole", numbers)
 
     others = [text for text in counts if text not in times and text not in read]
-    misspelled = list(filter(_MISSPELLED.fullmatch, others))
-    if others and not are_few and count(times) + count(read) * has_fractions + count(misspelled) > total / 2:
+    localized = list(filter(_LOCALIZED.fullmatch, others))
+    if others and not are_few and count(times) + count(read) * has_fractions + count(localized) > total / 2:
         log.warning(
             "%r is learned as a category because of values such as %r: write numbers as 1234.5 and times as "
             "2024-01-31T10:00, or confirm it with --category",
             path,
-            (misspelled or others)[0],
+            (localized or others)[0],
         )
-    return Spelling("text", np.zeros(0))
+    return ValueType("text", np.zeros(0))
 
 
 def _are_packed_dates(numbers: Iterable[float]) -> bool:
@@ -110,9 +112,9 @@ def _epoch_seconds(numbers: NDArray[np.float64]) -> NDArray[np.float64] | None:
     return seconds if advances or are_round or are_scattered else None
 
 
-def hours_covered(spelling: Spelling, values: list[str]) -> float:
-    """By the middle half of a column of times, which no stray one can stretch."""
-    seconds = spelling.numbers
+def hours_covered(value_type: ValueType, values: list[str]) -> float:
+    """By the middle half of a column of times, which no outlier can widen."""
+    seconds = value_type.numbers
     if not len(seconds):
         minutes = sorted(match[0][:16].replace(" ", "T") for value in values if (match := _TIMESTAMP.search(value)))
         try:

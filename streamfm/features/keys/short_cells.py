@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from streamfm.compiled.jit import inline
 from streamfm.compiled.raw import WINDOW, window, words
-from streamfm.features.cells import FIRST_FIELD_SLOT, NULL, TEXT, Cells
+from streamfm.features.keys.cells import FIRST_FIELD_SLOT, NULL, TEXT, Cells
+from streamfm.features.keys.murmur import U64, hash_words
 from streamfm.features.kinds.bins import BIN_BYTES, bin_of
-from streamfm.features.kinds.categories import may_be_respelled
+from streamfm.features.kinds.categories import may_be_variant
 from streamfm.features.kinds.numerals import parse_short_number
-from streamfm.features.murmur import U64, hash_words
 from streamfm.features.schema import Field
 
 _LANES = 16  # LLVM takes two vectors at a step
@@ -24,6 +24,8 @@ _IS_CATEGORY, _IS_NUMBER, _IS_TOKENS, _SEED, _MISSING, _FORM, _LENGTH, _LOW, _HI
 
 
 class ShortCells(NamedTuple):
+    """Working memory with a vector lane for each field."""
+
     table: NDArray[np.int64]
     fields: int
     has_numbers: bool
@@ -60,7 +62,7 @@ def hash_short_cells(short: ShortCells, found: Cells) -> bool:
         form, length, low, high = table[_FORM, lane], table[_LENGTH, lane], table[_LOW, lane], table[_HIGH, lane]
         kept = (1 << 8 * (length & 7)) - 1
         low, high = (low & kept, 0) if length < 8 else (low, high & kept)
-        is_token = (form == TEXT) & (length < WINDOW) & (not may_be_respelled(U64(low), U64(high), length))
+        is_token = (form == TEXT) & (length < WINDOW) & (not may_be_variant(U64(low), U64(high), length))
         is_hashed = (table[_IS_CATEGORY, lane] != 0) & is_token | (form < 0)
         key, missing = np.int64(hash_words(U64(low), U64(high), length, table[_SEED, lane])), table[_MISSING, lane]
         table[_KEY, lane] = key if is_hashed else missing if form == NULL else 0

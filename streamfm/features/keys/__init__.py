@@ -1,0 +1,1 @@
+"""Hashes the values that a reader found, which are called cells, into an event. Start at `assembly`."""
