@@ -27,7 +27,7 @@ from streamfm.serving.app import scoring_app
 from streamfm.serving.scorer import Scorer
 from streamfm.settings import HttpSettings, Settings
 from streamfm.simulation import Sample
-from streamfm.simulation.funnel import live_stretches
+from streamfm.simulation.funnel import live_intervals
 from streamfm.snapshots.store import Store
 from streamfm.sources.chunk import Positions
 from streamfm.sources.objects import chunks_of
@@ -46,7 +46,7 @@ _WINDOW_SECONDS = 2
 _REPORT_SECONDS = 3
 _MOST_BEHIND_SECONDS = _WINDOW_SECONDS + 3
 _HELD_OUT_STRETCHES = 20
-_MOST_WAITING = 300  # stretches
+_MOST_WAITING = 300  # intervals
 _EXAMPLE = {"events": [{"device": {"type": "phone", "os": "android"}, "position": 0}]}
 
 
@@ -89,11 +89,11 @@ class _Simulation:
 
     def _run(self, stop: threading.Event) -> None:
         story, shown = self._story, 0
-        for stretch in live_stretches(story.traffic, _EVENTS_PER_SECOND, _WINDOW_SECONDS, stop):
-            self.latest.append(stretch.sample)
-            self.impressions.lines.put(stretch.impressions)
-            self.clicks.lines.put(story.feed.deliver(stretch.clicks))
-            shown += (count := stretch.sample.table.num_rows)
+        for interval in live_intervals(story.traffic, _EVENTS_PER_SECOND, _WINDOW_SECONDS, stop):
+            self.latest.append(interval.sample)
+            self.impressions.lines.put(interval.impressions)
+            self.clicks.lines.put(story.feed.deliver(interval.clicks))
+            shown += (count := interval.sample.table.num_rows)
             if self.opened_at and story.is_over(time.monotonic() - self.opened_at):
                 break
             if self.opened_at and self._is_followed(shown):

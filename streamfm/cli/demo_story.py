@@ -10,7 +10,7 @@ from streamfm.simulation.incidents import (
     SHIFTED_FIELD,
     SHIFTED_VALUE,
     ClickFeed,
-    TroubledTraffic,
+    IncidentTraffic,
 )
 
 SLICES = (SHIFTED_FIELD, "ad.format")
@@ -58,7 +58,7 @@ class Story:
     """Fits itself to a run of this many seconds, where 0 is endless. A run that is too short has no incidents."""
 
     def __init__(self, run_seconds: float) -> None:
-        self.traffic, self.feed, self.news = TroubledTraffic(drift=0.05), ClickFeed(), deque[str]()
+        self.traffic, self.feed, self.news = IncidentTraffic(drift=0.05), ClickFeed(), deque[str]()
         self._run_seconds, self._clock = run_seconds or math.inf, 0.0
         self._seconds = min(self._run_seconds, _LONGEST_SECONDS) - _WAITING_SECONDS
         self._acts = deque(_ACTS if self._run_seconds >= _SHORTEST_SECONDS else ())

@@ -14,12 +14,12 @@ from streamfm.errors import StreamfmError
 from streamfm.features.exploding import Exploder
 from streamfm.features.inference import is_within, listed_fields
 from streamfm.features.inference.choosing import check_fields, check_names, check_readable
+from streamfm.features.inference.fields import Inferred, infer_fields, meeting_where
 from streamfm.features.inference.implied import with_implied_settings
 from streamfm.features.inference.labels import Candidate, likely_labels
 from streamfm.features.inference.read_ahead import read_ahead
 from streamfm.features.inference.sample import Sample
 from streamfm.features.inference.scanning import Column, Scan, scan
-from streamfm.features.inference.survey import Survey, survey, wanted
 from streamfm.features.schema import Schema
 from streamfm.learning.trainer import shape_of
 from streamfm.models.memory import readable_size
@@ -57,7 +57,7 @@ def run_init(settings: Settings) -> None:
     candidates = (
         []
         if settings.events.label or settings.join.clicks
-        else likely_labels(settings.events, wanted(settings.events, sample))
+        else likely_labels(settings.events, meeting_where(settings.events, sample))
     )
     if candidates:
         settings = settings.replacing(label=candidates[0].path)
@@ -65,9 +65,9 @@ def run_init(settings: Settings) -> None:
 
     if settings.events.fields:
         listed = listed_fields(settings.events)
-        found = Survey(listed, {}, {}, [], {})
+        found = Inferred(listed, {}, {}, [], {})
     else:
-        found = survey(settings.events, settings.join, sample)
+        found = infer_fields(settings.events, settings.join, sample)
     check_fields(settings.events, sample, True, found.fields)
     left_out = {name: f"a per-event id: {why}" for name, why in found.ids.items()}
     left_out |= {name: f"gives the label away: {how}" for name, how in found.leaks.items()}
@@ -210,7 +210,7 @@ def _memory(settings: Settings, seen: Scan, records: float | None) -> Iterator[s
         yield f"# {_assignment('memory', roomy)}  # for every row; the default is {readable_size(budget)}"
 
 
-def _fields(seen: Scan, found: Survey) -> Iterator[str]:
+def _fields(seen: Scan, found: Inferred) -> Iterator[str]:
     lines = {}
     for name, column in seen.columns.items():
         field, missing = column.field, (~column.is_present).sum() / seen.events

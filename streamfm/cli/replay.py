@@ -12,7 +12,7 @@ from streamfm.cli.console import stop_on_signal
 from streamfm.errors import Reason, StreamfmError
 from streamfm.settings import Settings
 from streamfm.simulation import Traffic
-from streamfm.simulation.funnel import live_stretches
+from streamfm.simulation.funnel import live_intervals
 from streamfm.sources.chunk import Chunk
 from streamfm.sources.kafka import send, send_to_each
 from streamfm.sources.opening import is_kafka, open_source
@@ -56,13 +56,13 @@ def _replay_with_clicks(
     if file != _SIMULATED or len(settings.join.clicks) > 1 or topic in settings.join.clicks:
         raise StreamfmError("--clicks names a second topic for simulated traffic; send files one at a time")
     with stop_on_signal() as stop:
-        stretches = live_stretches(
+        intervals = live_intervals(
             Traffic(seed=settings.model.seed, drift=0.05), rate or _LIVE_RATE, _LONGEST_DELAY, stop
         )
         records = (
             (side, record)
-            for stretch in stretches
-            for side, lines in enumerate([stretch.impressions, stretch.clicks])
+            for interval in intervals
+            for side, lines in enumerate([interval.impressions, interval.clicks])
             for record in lines.splitlines()
         )
         sent = send_to_each(
