@@ -42,7 +42,7 @@ class Exploder:
 
     def __call__(self, chunk: Chunk) -> Iterator[Chunk]:
         """The events in order. Those of one record share its place, and are never in two chunks."""
-        if self._path is None:
+        if self._path is None or not len(chunk):
             yield chunk
             return
         lists = self._lists(chunk, self._path)
@@ -73,8 +73,7 @@ class Exploder:
 
     def _lists(self, chunk: Chunk, path: str) -> _Lists:
         if chunk.table is not None:
-            # Deferred, because Arrow's compute functions are slow to import and JSON needs none of them.
-            from streamfm.features.tables.lists import TableLists
+            from streamfm.features.tables.lists import TableLists  # slow to import
 
             return TableLists(chunk.table, path)
         assert chunk.raw is not None

@@ -23,7 +23,7 @@ from tests.internals import trainer_of
 
 def kinds_in(chunks, **settings):
     given = Settings.of({"label": "y"} | settings)
-    schema = choose_schema(given.events, given.join, Sample.of(chunks), complete=True)
+    schema = choose_schema(given.events, given.join, Sample.of(chunks), True, from_source=bool(given.sources.names))
     return {field.name: field.kind for field in schema.fields}
 
 

@@ -9,15 +9,15 @@ from hypothesis import strategies as st
 
 from streamfm.errors import Reason, StreamfmError
 from streamfm.features.inference.implied import with_implied_settings
-from streamfm.learner import Learner
 from streamfm.pipeline import train
+from streamfm.pipeline.run import Run
 from streamfm.settings import Settings, SourceSettings
 from streamfm.sources.files.framing import Head
-from streamfm.sources.files.source import FileSource
 from streamfm.sources.files.sparse_lines import LIBFFM, LIBSVM, VW
 from streamfm.sources.files.sparse_parser import LABEL, UNNAMED, WEIGHT, SparseLines
+from streamfm.sources.opening import Sources
 from tests.features.reference import key_of
-from tests.features.support import featurized, file_chunks, read, schema_of
+from tests.features.support import featurized, file_chunks, file_source, read, schema_of
 from tests.guard_page import before_guard_page
 
 MISSING = {b"\xff": 1}
@@ -112,9 +112,9 @@ def test_unscaled_values_are_learned_under_the_defaults(word, tmp_path):
         for click, row in zip(clicks, sizes, strict=True)
     )
     (log := tmp_path / "log").write_text("\n".join(lines))
-    train(FileSource([str(log)], SourceSettings()), learner := Learner(), threading.Event())
+    train(run := Run(Settings.of({})), Sources(file_source(log)), threading.Event())
     rate = clicks.mean()
-    assert learner.summary()["logloss"] < -0.97 * (rate * np.log(rate) + (1 - rate) * np.log1p(-rate))
+    assert run.summary()["logloss"] < -0.97 * (rate * np.log(rate) + (1 - rate) * np.log1p(-rate))
 
 
 def test_a_file_resumes_at_any_line(chunks):
