@@ -59,8 +59,7 @@ class Featurizer:
 
     @cached_property
     def _table_reader(self) -> Callable[[pa.Table, bool, bool], Callable[..., int]]:
-        # Deferred, because Arrow's compute functions are slow to import and JSON needs none of them.
-        from streamfm.features.tables.reader import TableReader
+        from streamfm.features.tables.reader import TableReader  # slow to import
 
         return TableReader(self._paths)
 

@@ -1,4 +1,4 @@
-"""Words, which white space keeps apart, in kernels."""
+"""Finds punctuation, white space and words in text, in kernels."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from streamfm.compiled.jit import inline
 from streamfm.compiled.raw import WINDOW, below, equal, lowest_bit, peek, window
 from streamfm.compiled.text import SPACE, Text
 
-BAR = ord("|")
+OPEN_OBJECT, CLOSE_OBJECT, OPEN_ARRAY, CLOSE_ARRAY, BACKSLASH, BAR = b"{}[]\\|"
 
 
 @inline

@@ -64,9 +64,7 @@ def service(
         if token and scope["path"] not in needs_no_token and not _has_token(scope, token):
             await refusal(scope, receive, send)
         elif (
-            checks_host
-            and scope["path"] not in _HEALTH_PATHS
-            and not _is_local_host(_header(scope, b"host"), settings.host)
+            checks_host and scope["path"] not in _HEALTH_PATHS and not _is_local(_header(scope, b"host"), settings.host)
         ):
             await json_response({"error": _OTHER_HOST}, 403)(scope, receive, send)
         elif scope["method"] == "POST" and (endpoint := endpoints.get(scope["path"])):
@@ -82,7 +80,7 @@ def _header(scope: Scope, name: bytes) -> bytes:
 
 
 @lru_cache(maxsize=64)
-def _is_local_host(host: bytes, listening_on: str) -> bool:
+def _is_local(host: bytes, listening_on: str) -> bool:
     """A web page can point its own name at 127.0.0.1 and so read a local server, but the Host then gives it away."""
     try:
         name = urlsplit(f"//{host.decode()}").hostname

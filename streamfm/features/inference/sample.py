@@ -115,8 +115,7 @@ class Sample:
         self._add_members(f"{path}.", [value for value in values if isinstance(value, dict)], depth + 1)
 
     def _add_rows(self, table: pa.Table, chosen: NDArray[np.int64]) -> None:
-        # Deferred, because Arrow's compute functions are slow to import and JSON needs none of them.
-        from streamfm.features.tables.columns import Column
+        from streamfm.features.tables.columns import Column  # slow to import
 
         if len(chosen):
             self.events += len(chosen)

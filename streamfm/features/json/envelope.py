@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from streamfm.compiled.jit import kernel
 from streamfm.compiled.text import COMMA, text_of
 from streamfm.errors import Reason, StreamfmError
-from streamfm.features.json.tokens import CLOSE_OBJECT, INVALID, OPEN_OBJECT, next_byte, read_key
+from streamfm.features.json.tokens import INVALID, next_byte, read_key
 from streamfm.features.json.walk import TOO_MANY, Walker, read_items
 from streamfm.limits import MAX_REQUEST_EVENTS
 from streamfm.sources.chunk import Spans
+from streamfm.sources.words import CLOSE_OBJECT, OPEN_OBJECT
 
 MAX_MEMBERS = 8
 _NOT_AN_OBJECT = -Reason.NOT_AN_OBJECT.value

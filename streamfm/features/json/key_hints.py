@@ -54,7 +54,7 @@ def expect_key(hint: Any, state: int, lanes: Any, length: int, paths: Paths, edg
 
 
 @inline
-def is_expected_key(hint: Any, state: int, lanes: Any) -> bool:
+def is_expected(hint: Any, state: int, lanes: Any) -> bool:
     same = lowest_bit(differing(lanes, load_wide(hint.next_bytes, 0)))
     return bool(hint.next_source == state + 1 and same >= hint.next_length)
 
@@ -76,7 +76,7 @@ def _commas(at: int) -> np.uint64:
 
 
 @inline
-def read_expected_members(
+def read_expected(
     hints: NDArray[Any], found: Cells, record: Text, at: int, state: int, serial: int, hint: int, count: int
 ) -> tuple[int, int, int]:
     """Read on while a member is the expected key, a short value and a comma. Returns `at`, `hint` and `count`.
@@ -87,7 +87,7 @@ def read_expected_members(
     commas = _commas(at) if at <= last_start else np.uint64(0)
     while at <= last_start and count < MAX_VALUES:
         previous, length = hints[np.uint64(hint)], lowest_bit(commas)
-        if not is_expected_key(previous, state, wide_window(at, at + WIDE)) or at + length >= record.stop:
+        if not is_expected(previous, state, wide_window(at, at + WIDE)) or at + length >= record.stop:
             break
         is_short, form, contents = short_value(at + previous.next_length, at + length, record.limit)
         if not is_short:

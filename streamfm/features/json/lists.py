@@ -11,21 +11,12 @@ from numpy.typing import NDArray
 
 from streamfm.compiled.jit import entry_point, inline, kernel
 from streamfm.compiled.text import COMMA, Text, byte, read_only, text_of
-from streamfm.features.json.tokens import (
-    CLOSE_ARRAY,
-    CLOSE_OBJECT,
-    INVALID,
-    OPEN_ARRAY,
-    OPEN_OBJECT,
-    next_byte,
-    read_key,
-    skip_byte_order_mark,
-    unescape,
-)
+from streamfm.features.json.tokens import INVALID, next_byte, read_key, skip_bom, unescape
 from streamfm.features.json.walk import Walker, read_items, skip_value
 from streamfm.features.keys.murmur import hash_text
 from streamfm.limits import MAX_ELEMENTS, MAX_RECORD_BYTES
 from streamfm.sources.chunk import Chunk, Spans
+from streamfm.sources.words import CLOSE_ARRAY, CLOSE_OBJECT, OPEN_ARRAY, OPEN_OBJECT
 
 _NULL = ord("n")
 _SINGLE_BYTES, _SINGLE_ELEMENTS = 1 << 16, 12
@@ -140,7 +131,7 @@ def _push_branches(search: _Search, record: Text, brace: int, segments: int, top
 @inline
 def _locate(search: _Search, record: Text) -> int:
     """The address of the value at the path, unless it is null or empty. Negative if the reader will refuse it all."""
-    start, last = skip_byte_order_mark(record), len(search.keys) - 1
+    start, last = skip_bom(record), len(search.keys) - 1
     if record.stop - record.start > MAX_RECORD_BYTES or next_byte(record, start)[0] != OPEN_OBJECT:
         return INVALID
     search.stack[0].at, search.stack[0].segments = start, 0

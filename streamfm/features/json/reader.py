@@ -11,33 +11,16 @@ from streamfm.compiled.raw import wide_window
 from streamfm.compiled.text import COMMA, QUOTE, SPACE, Text, byte, text_of
 from streamfm.errors import Reason
 from streamfm.features.batch import Batch
-from streamfm.features.json.key_hints import (
-    allocate_hints,
-    expect_key,
-    is_expected_key,
-    read_expected_members,
-    replace_repeat,
-)
+from streamfm.features.json.key_hints import allocate_hints, expect_key, is_expected, read_expected, replace_repeat
 from streamfm.features.json.short_values import read_short_value
-from streamfm.features.json.tokens import (
-    CLOSE_ARRAY,
-    CLOSE_OBJECT,
-    INVALID,
-    OPEN_ARRAY,
-    OPEN_OBJECT,
-    next_byte,
-    read_key,
-    skip_bare_value,
-    skip_byte_order_mark,
-    skip_string,
-    unescape,
-)
+from streamfm.features.json.tokens import INVALID, next_byte, read_key, skip_bare_value, skip_bom, skip_string, unescape
 from streamfm.features.keys.assembly import Rules, assemble, has_room
 from streamfm.features.keys.cells import NULL, TEXT, Cells, clear_cells, put_cell
 from streamfm.features.keys.murmur import hash_text
 from streamfm.features.paths import NOWHERE, ROOT, Paths, compile_paths, element_state, find_edge
 from streamfm.limits import MAX_DEPTH, MAX_RECORD_BYTES, MAX_VALUES
 from streamfm.sources.chunk import Spans
+from streamfm.sources.words import CLOSE_ARRAY, CLOSE_OBJECT, OPEN_ARRAY, OPEN_OBJECT
 
 _TOP = 0  # in place of a closing bracket, outside all brackets
 
@@ -76,7 +59,7 @@ def _unescaped(reader: JsonReader, record: Text, string: Text) -> Text:
 def _follow_key(reader: JsonReader, record: Text, start: int, state: int, seed: int, hint: Any) -> int:
     """Read up to a member's value, and leave its edge in the hint of the key before. Returns the value's address."""
     lanes, at = wide_window(start, record.limit), start + hint.next_length
-    if is_expected_key(hint, state, lanes) and byte(record, at) > SPACE:
+    if is_expected(hint, state, lanes) and byte(record, at) > SPACE:
         return int(at)
     at, key, escaped = read_key(record, start)
     if at > 0:
@@ -108,7 +91,7 @@ def read_value(reader: JsonReader, found: Cells, record: Text, state: int) -> tu
     while True:
         if closer == CLOSE_OBJECT:
             reader.hints[np.uint64(hint)].last_cell = count
-            at, hint, count = read_expected_members(reader.hints, found, record, at, container, serial, hint, count)
+            at, hint, count = read_expected(reader.hints, found, record, at, container, serial, hint, count)
             previous = reader.hints[np.uint64(hint)]
             # Unwanted keys have hints too, and their parent keeps one object's `id` from another's.
             seed = container if container != NOWHERE else len(reader.paths.states) + reader.frames[depth - 1].hint
@@ -167,7 +150,7 @@ def _read_record(reader: JsonReader, found: Cells, record: Text) -> tuple[int, i
     """Returns a `Reason` as a number, and the count of cells."""
     if record.stop - record.start > MAX_RECORD_BYTES:
         return Reason.TOO_LARGE.value, 0
-    at = skip_byte_order_mark(record)
+    at = skip_bom(record)
     is_object = next_byte(record, at)[0] == OPEN_OBJECT
     clear_cells(found)
     end, count = read_value(reader, found, Text(at, record.stop, record.limit), ROOT if is_object else NOWHERE)

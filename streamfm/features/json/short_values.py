@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from streamfm.compiled.jit import inline
 from streamfm.compiled.raw import WIDE, below, equal, load_wide, lowest_bit, peek, wide_window
 from streamfm.compiled.text import COMMA, POINT, QUOTE, Text
-from streamfm.features.json.tokens import BACKSLASH, CLOSE_ARRAY, CLOSE_OBJECT
 from streamfm.features.keys.cells import NULL, NUMERAL, TEXT
+from streamfm.sources.words import BACKSLASH, CLOSE_ARRAY, CLOSE_OBJECT
 
 # What a value must be like, given its first byte.
 _SHAPE = np.dtype(

@@ -27,11 +27,11 @@ from streamfm.compiled.text import (
 )
 from streamfm.errors import Reason
 from streamfm.features.keys.cells import NULL, NUMERAL, TEXT
+from streamfm.sources.words import BACKSLASH
 
-OPEN_OBJECT, CLOSE_OBJECT, OPEN_ARRAY, CLOSE_ARRAY, BACKSLASH = b"{}[]\\"
 INVALID = -Reason.INVALID_JSON.value
 
-_BYTE_ORDER_MARK = tuple("\ufeff".encode())
+_BOM = tuple("\ufeff".encode())
 _INVALID_UTF8 = -Reason.INVALID_UTF8.value
 _UNICODE, _EXPONENT, _HEX_TEN = b"uea"
 _ESCAPED = np.zeros(256, np.uint8)
@@ -42,10 +42,10 @@ _INFINITY = len(_LITERALS) - 1
 
 
 @inline
-def skip_byte_order_mark(record: Text) -> int:
+def skip_bom(record: Text) -> int:
     at = record.start
-    is_marked = (byte(record, at), byte(record, at + 1), byte(record, at + 2)) == _BYTE_ORDER_MARK
-    return at + is_marked * len(_BYTE_ORDER_MARK)
+    is_marked = (byte(record, at), byte(record, at + 1), byte(record, at + 2)) == _BOM
+    return at + is_marked * len(_BOM)
 
 
 @inline

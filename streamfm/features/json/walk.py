@@ -9,10 +9,11 @@ from streamfm.compiled.jit import inline, outline
 from streamfm.compiled.text import COMMA, Text
 from streamfm.errors import Reason
 from streamfm.features.json.reader import JsonReader, read_value
-from streamfm.features.json.tokens import CLOSE_ARRAY, INVALID, OPEN_ARRAY, next_byte
+from streamfm.features.json.tokens import INVALID, next_byte
 from streamfm.features.keys.cells import Cells
 from streamfm.features.paths import NOWHERE
 from streamfm.sources.chunk import Spans
+from streamfm.sources.words import CLOSE_ARRAY, OPEN_ARRAY
 
 TOO_MANY = -Reason.TOO_MANY_VALUES.value
 

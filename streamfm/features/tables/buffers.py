@@ -108,9 +108,7 @@ class TableBuffers:
             is_numeral = pa.types.is_floating(kind) or pa.types.is_decimal(kind)
             form = OBJECT if column.holds_objects else NUMERAL if is_numeral else TEXT
             buffers = self._of(slot, form, texts)
-            yield buffers._replace(
-                validity=0, indices=self._address_of(indices), bounds=self._address_of(column.bounds)
-            )
+            yield buffers._replace(validity=0, indices=self._address(indices), bounds=self._address(column.bounds))
 
     def _of(self, slot: int, form: int, array: pa.Array) -> _Buffers:
         (layout, width), (bits, values, *texts), offset = _LAYOUTS[array.type.id], array.buffers(), array.offset
@@ -120,12 +118,12 @@ class TableBuffers:
             data = self._first_numeral + slot * _INTEGER_BYTES
             limit = data + _INTEGER_BYTES
         elif layout == _VIEWS:
-            data, limit = self._address_of([_extent(text) for text in texts]), _extent(values)[1]
+            data, limit = self._address([_extent(text) for text in texts]), _extent(values)[1]
         else:
             data, limit = _extent(texts[0])
         return _Buffers(slot, form, layout, width, first, data, limit, 0 if bits is None else bits.address, offset)
 
-    def _address_of(self, numbers: Any) -> int:
+    def _address(self, numbers: Any) -> int:
         self._owners.append(kept := pa.py_buffer(np.ascontiguousarray(numbers, np.int64)))
         return int(kept.address)
 

@@ -29,9 +29,7 @@ class TableReader:
         self._names: list[str] | None = None
         self._matched: list[str] = []
 
-    def __call__(
-        self, table: pa.Table, is_sparse: bool, may_lack_columns: bool
-    ) -> Callable[[Rules, Cells, Batch, int], int]:
+    def __call__(self, table: pa.Table, is_sparse: bool, may_lack_columns: bool) -> Callable[..., int]:
         """A function that fills in a batch from the table, as `_read_table` does."""
         if (names := table.column_names) != self._names:
             paths = [path for path in self._paths if path is not None]

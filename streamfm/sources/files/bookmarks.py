@@ -36,8 +36,7 @@ class Bookmark(msgspec.Struct, frozen=True, omit_defaults=True):
         return Bookmark(self.path, self.offset + len(data), crc32c(data, self.checksum), head, self.lines + lines)
 
     def position(self) -> Position:
-        position: Position = msgspec.to_builtins(self)
-        return position
+        return dict(msgspec.to_builtins(self))
 
 
 def bookmarks_in(positions: Positions) -> dict[str, Bookmark]:
@@ -73,11 +72,8 @@ def _matching(known: dict[str, Bookmark], blocks: Blocks) -> list[str]:
     for block in blocks:
         before, seen = seen, seen.after(block, 0)
         if before.offset < _HEAD_BYTES <= seen.offset:
-            pending = [
-                origin
-                for origin in pending
-                if known[origin].offset < _HEAD_BYTES or known[origin].head_checksum == seen.head_checksum
-            ]
+            head = seen.head_checksum
+            pending = [key for key in pending if known[key].offset < _HEAD_BYTES or known[key].head_checksum == head]
         while pending and (wanted := known[pending[-1]]).offset <= seen.offset:
             origin = pending.pop()
             if crc32c(memoryview(block)[: wanted.offset - before.offset], before.checksum) == wanted.checksum:

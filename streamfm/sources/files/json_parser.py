@@ -12,11 +12,10 @@ from streamfm.errors import Reason
 from streamfm.limits import MAX_RECORD_BYTES
 from streamfm.sources.chunk import Spans
 from streamfm.sources.files.framing import JSON_LINES, Framed, TextParser, frame_rows
-from streamfm.sources.words import skip_spaces
+from streamfm.sources.words import BACKSLASH, CLOSE_ARRAY, CLOSE_OBJECT, OPEN_ARRAY, OPEN_OBJECT, skip_spaces
 
 INDENTED_OBJECT = re.compile(rb'\s*\{\s*\n\s*"')
 
-_OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_ARRAY, _CLOSE_ARRAY, _BACKSLASH = b"{}[]\\"
 _MOST_RECORDS = 1 << 14
 _UNCLOSED = 0  # in place of an address
 
@@ -54,11 +53,11 @@ def _next_record(text: Text, at: int) -> int:
     while True:
         at = skip_spaces(text, at)
         character = byte(text, at)
-        if character == _OPEN_ARRAY:
+        if character == OPEN_ARRAY:
             following = byte(text, skip_spaces(text, at + 1))
-            if following != _OPEN_OBJECT and following != _CLOSE_ARRAY:
+            if following != OPEN_OBJECT and following != CLOSE_ARRAY:
                 return at
-        elif character != COMMA and character != _CLOSE_ARRAY:
+        elif character != COMMA and character != CLOSE_ARRAY:
             return at
         at += 1
 
@@ -68,10 +67,10 @@ def _string_end(text: Text, at: int) -> int:
     """The address of the closing quote. No string holds a line break, so a stray quote spoils only its line."""
     while at < text.stop:
         lanes = window(at, text.limit)
-        run = lowest_bit(equal(lanes, QUOTE) | equal(lanes, _BACKSLASH) | equal(lanes, NEWLINE) | 1 << WINDOW)
+        run = lowest_bit(equal(lanes, QUOTE) | equal(lanes, BACKSLASH) | equal(lanes, NEWLINE) | 1 << WINDOW)
         at += run
         if run < WINDOW:
-            if byte(text, at) != _BACKSLASH:
+            if byte(text, at) != BACKSLASH:
                 break
             at += 2
     return at
@@ -90,10 +89,10 @@ def _skip_object(text: Text, at: int) -> tuple[int, int]:
         for shift in (1, 2, 4, 8, 16):  # each bit becomes the parity of the quotes up to it
             strings ^= strings << shift
         strings ^= quoted
-        if equal(lanes, _BACKSLASH) | equal(lanes, NEWLINE) & strings:
+        if equal(lanes, BACKSLASH) | equal(lanes, NEWLINE) & strings:
             break
-        opening = equal(lanes, _OPEN_OBJECT) | equal(lanes, _OPEN_ARRAY)
-        brackets = (opening | equal(lanes, _CLOSE_OBJECT) | equal(lanes, _CLOSE_ARRAY)) & ~strings
+        opening = equal(lanes, OPEN_OBJECT) | equal(lanes, OPEN_ARRAY)
+        brackets = (opening | equal(lanes, CLOSE_OBJECT) | equal(lanes, CLOSE_ARRAY)) & ~strings
         while brackets:
             place = lowest_bit(brackets)
             depth += 1 if opening >> place & 1 else -1
@@ -108,15 +107,15 @@ def _skip_object(text: Text, at: int) -> tuple[int, int]:
 @inline
 def _record_end(text: Text, at: int) -> int:
     start, depth = at, 0
-    if byte(text, at) == _OPEN_OBJECT:
+    if byte(text, at) == OPEN_OBJECT:
         at, depth = _skip_object(text, at)
     while at < text.stop:
         character = byte(text, at)
         if character == QUOTE:
             at = _string_end(text, at + 1)
-        elif character == _OPEN_OBJECT or character == _OPEN_ARRAY:
+        elif character == OPEN_OBJECT or character == OPEN_ARRAY:
             depth += 1
-        elif character == _CLOSE_OBJECT or character == _CLOSE_ARRAY:
+        elif character == CLOSE_OBJECT or character == CLOSE_ARRAY:
             if depth <= 1:
                 return max(at + depth, start + 1)
             depth -= 1

@@ -105,11 +105,9 @@ class TextReader:
             passed = memoryview(block)[: framed.spans.starts[records]]
             return start.after(passed, int(framed.lines[records])).position()
 
-        origin, unit, places = self.origin or "", f"{self.name} {parser.unit}", framed.lines + start.lines + 1
-        table = parser.table(block, framed)
-        return Chunk(
-            origin, unit, places, framed.flaws, position_after, framed.spans, table, is_sparse=parser.is_sparse
-        )
+        unit, places, table = f"{self.name} {parser.unit}", framed.lines + start.lines + 1, parser.table(block, framed)
+        origin, flaws = self.origin or "", framed.flaws
+        return Chunk(origin, unit, places, flaws, position_after, framed.spans, table, is_sparse=parser.is_sparse)
 
     def _skip_long_line(self, parser: TextParser, rest: bytes) -> Generator[Chunk | Idle, None, bytes]:
         """Reject the line that `rest` starts, without ever holding it whole. Returns what follows it."""
