@@ -1,4 +1,4 @@
-"""Once `put` returns, a blob survives a power cut; before that it is absent."""
+"""A local store. Once `put` returns, a blob survives a power cut; before that it is absent."""
 
 import os
 from contextlib import AbstractContextManager, suppress

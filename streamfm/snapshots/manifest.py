@@ -96,7 +96,7 @@ class Manifest(msgspec.Struct, frozen=True):
 
 
 class _Envelope(msgspec.Struct):
-    """A manifest and its checksum. This and `_Versioned` must never change, or a newer snapshot would look damaged."""
+    """A checksummed manifest. If this or `_Versioned` changed, old versions would delete new snapshots as damaged."""
 
     crc32c: int
     snapshot: msgspec.Raw

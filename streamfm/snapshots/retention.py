@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 _BUDGETS_PER_STORE = 10
 _LEAST_DEFAULT_SIZE = 1 << 30
-# Snapshots closer together than this are too alike to be relative_gap keeping apart.
+# Snapshots closer together than this are too alike to be worth keeping apart.
 _LEAST_SPACING_SECONDS = 60
 
 

@@ -34,7 +34,7 @@ def _without_point_zero(text: Text) -> Text:
 
 @inline
 def may_be_variant(low: np.uint64, high: np.uint64, length: int) -> bool:
-    """Whether a text may be such as 7.0 or True. It is up to 15 bytes, as two zero-padded little-endian words."""
+    """Whether up to 15 bytes, as two zero-padded little-endian words, may be like 7.0 or True. It does not branch."""
     start, place = np.int64(low), length - len(".0")
     is_true = (start == _TITLE_TRUE) | (start == _UPPER_TRUE)
     is_false = (start == _TITLE_FALSE) | (start == _UPPER_FALSE)

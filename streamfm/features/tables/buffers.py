@@ -40,7 +40,7 @@ _SMALL_NUMERALS = np.frombuffer(b"%04d" * _SMALL % tuple(range(_SMALL)) + bytes(
 
 
 class _Buffers(NamedTuple):
-    """One column, for kernels. Row r has the items `bounds[r]:bounds[r + 1]`, and item i has the value `indices[i]`.
+    """One column, for kernels. Row r has the items `bounds[r]:bounds[r + 1]`, and item i is null or value `indices[i]`.
 
     All are addresses and sizes. Where `bounds`, `indices` or `validity` is 0, each is itself, or is not null.
     """

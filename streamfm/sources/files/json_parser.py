@@ -37,7 +37,7 @@ class JsonLines(TextParser):
 class JsonArray(TextParser):
     """An array's elements, or indented objects. What follows the last is never used, so the array can grow."""
 
-    unit = "element"
+    unit = "element"  # these are counted in place of lines
 
     def frame(self, block: bytes, final: bool) -> Framed:
         data, (starts, stops) = np.frombuffer(block, np.uint8), np.empty((2, _MOST_RECORDS), np.int64)

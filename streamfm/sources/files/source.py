@@ -34,6 +34,7 @@ class FileSource(Source):
     def __init__(
         self, patterns: Sequence[str], settings: SourceSettings, paths: Sequence[str] = (), learning: bool = True
     ) -> None:
+        """A column takes the spelling that it has in `paths`."""
         super().__init__()
         self._paths = [path for pattern in patterns for path in expand(pattern)]
         self._settings, self._learning = settings, learning
