@@ -171,11 +171,12 @@ def test_rank_and_explain_name_what_is_wrong(url, name, body, cause):
 def check_against(description, reply):
     operation = description["paths"][reply.request.url.path][reply.request.method.lower()]
     media_type = reply.headers["content-type"].partition(";")[0]
+    referred = {"components": description["components"]}
     schema = operation["responses"][str(reply.status_code)]["content"][media_type]["schema"]
-    jsonschema.validate(reply.json() if media_type == "application/json" else reply.text, schema)
+    jsonschema.validate(reply.json() if media_type == "application/json" else reply.text, schema | referred)
     if reply.is_success and "requestBody" in operation:
         schema = operation["requestBody"]["content"]["application/json"]["schema"]
-        jsonschema.validate(json.loads(reply.request.content), schema)
+        jsonschema.validate(json.loads(reply.request.content), schema | referred)
 
 
 def test_replies_conform_to_the_openapi_description(url):
