@@ -1,4 +1,4 @@
-"""Several scoring processes on one port, under uvicorn's supervisor."""
+"""Several scoring processes on one port, and the supervisor that replaces those that die or hang."""
 
 import multiprocessing
 import os
@@ -9,61 +9,78 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from multiprocessing.connection import Connection
 
-import uvicorn
 from prometheus_client.multiprocess import mark_process_dead
-from starlette.types import ASGIApp
-from uvicorn.supervisors import Multiprocess
 
-from streamfm.errors import StreamfmError
 from streamfm.serving.app import scoring_app
 from streamfm.serving.metrics import ScorerMetrics
 from streamfm.serving.scorer import Scorer
 from streamfm.settings import HttpSettings
-from streamfm.web.server import server_config
+from streamfm.web.server import server_for
 
-_UPDATE_SECONDS = 0.25
+_TICK_SECONDS = 0.25
 _HUNG_SECONDS = 60  # this must cover a new worker's imports on a busy machine
 
 
-class _Supervisor(Multiprocess):
-    def __init__(self, config: uvicorn.Config, listener: socket.socket) -> None:
-        super().__init__(config, [listener])
-        self.was_told_to_stop = False
-        self._seen = set[int | None]()
+class _Worker:
+    """The supervisor's handle on one scoring process and its heartbeats."""
 
-    def keep_subprocess_alive(self) -> None:
-        self.was_told_to_stop = self.should_exit.is_set()
-        for process in self.processes:
-            self._seen.add(process.pid)
-            process.child_conn.close()  # or a worker that dies during a health check would seem only to hang
-        super().keep_subprocess_alive()
-        for pid in self._seen - {process.pid for process in self.processes}:
-            mark_process_dead(pid)  # type: ignore[no-untyped-call]
-            self._seen.remove(pid)
+    def __init__(self, serve: Callable[[Connection], None]) -> None:
+        self._heartbeats, sender = multiprocessing.Pipe(duplex=False)
+        self._silent_ticks = 0  # and not the clock, which runs on while a whole container is paused
+        self.process = multiprocessing.get_context("spawn").Process(target=serve, args=[sender])
+        with sender:
+            self.process.start()
 
-    def terminate_all(self) -> None:
-        # Or new connections would queue, unanswered, for as long as the workers drain.
-        self.sockets[0].close()
-        super().terminate_all()
+    def is_healthy(self) -> bool:
+        """To be asked once a tick."""
+        self._silent_ticks += 1
+        with suppress(EOFError):
+            while self._heartbeats.poll():
+                self._heartbeats.recv_bytes()
+                self._silent_ticks = 0
+        return self.process.is_alive() and self._silent_ticks * _TICK_SECONDS < _HUNG_SECONDS
 
 
 def supervise(start_scorer: Callable[[], Scorer], settings: HttpSettings, listener: socket.socket) -> None:
     """Serve until SIGINT or SIGTERM. Each worker gets `start_scorer` and the settings through a pipe."""
+    stop_signals: list[int] = []
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, lambda number, _: stop_signals.append(number))
     with tempfile.TemporaryDirectory(prefix="streamfm-metrics-") as folder:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder  # prometheus-client reads it on import
-        app = partial(_worker_app, start_scorer, settings, folder)
-        config = server_config(app, factory=True, workers=settings.workers, timeout_worker_healthcheck=_HUNG_SECONDS)
-        supervisor = _Supervisor(config, listener)
-        supervisor.run()
-    if not supervisor.was_told_to_stop:
-        raise StreamfmError("a worker could not start")
+        serve = partial(_serve, start_scorer, settings, listener, folder)
+        workers: list[_Worker] = []
+        try:
+            while not stop_signals:
+                while len(workers) < settings.workers:
+                    workers.append(_Worker(serve))
+                time.sleep(_TICK_SECONDS)
+                for worker in [worker for worker in workers if not worker.is_healthy()]:
+                    worker.process.kill()
+                    worker.process.join()
+                    mark_process_dead(worker.process.pid, folder)  # type: ignore[no-untyped-call]
+                    workers.remove(worker)
+        finally:
+            listener.close()  # or new connections would queue, unanswered, for as long as the workers drain
+            for worker in workers:
+                worker.process.terminate()
+            for worker in workers:
+                worker.process.join()
 
 
-def _worker_app(start_scorer: Callable[[], Scorer], settings: HttpSettings, folder: str) -> ASGIApp:
-    # Uvicorn only notes a SIGTERM until it has the app, and there is no request to finish yet.
-    uvicorns_handler = signal.signal(signal.SIGTERM, signal.SIG_DFL)
+def _serve(
+    start_scorer: Callable[[], Scorer],
+    settings: HttpSettings,
+    listener: socket.socket,
+    folder: str,
+    heartbeats: Connection,
+) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # no traceback; uvicorn takes over once there are requests to finish
+    threading.Thread(target=_send_heartbeats, args=[heartbeats], name="streamfm-heartbeats", daemon=True).start()
     scorer = start_scorer()
     metrics = ScorerMetrics(scorer, folder)
     threading.Thread(
@@ -72,11 +89,17 @@ def _worker_app(start_scorer: Callable[[], Scorer], settings: HttpSettings, fold
     app = scoring_app(scorer, settings, metrics)
     # Leave the connections to workers that can score. If none can, take them, so that liveness answers.
     while scorer.version is None and metrics.workers("ready"):
-        time.sleep(_UPDATE_SECONDS)
+        time.sleep(_TICK_SECONDS)
     metrics.is_accepting = True
     metrics.update()
-    signal.signal(signal.SIGTERM, uvicorns_handler)
-    return app
+    server_for(app).run([listener])
+
+
+def _send_heartbeats(heartbeats: Connection) -> None:
+    with suppress(BrokenPipeError):
+        while True:
+            heartbeats.send_bytes(b"")
+            time.sleep(_TICK_SECONDS)
 
 
 def _report_until_orphaned(metrics: ScorerMetrics, folder: str) -> None:
@@ -84,6 +107,6 @@ def _report_until_orphaned(metrics: ScorerMetrics, folder: str) -> None:
     assert supervisor is not None
     while supervisor.is_alive():
         metrics.update()
-        supervisor.join(_UPDATE_SECONDS)
+        supervisor.join(_TICK_SECONDS)
     shutil.rmtree(folder, ignore_errors=True)
     os.kill(os.getpid(), signal.SIGTERM)
