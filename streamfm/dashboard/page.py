@@ -1,4 +1,4 @@
-"""The page as one HTML text, with its style and scripts inline and allowed only by their hashes."""
+"""The page as one HTML text, with its style and script inline and allowed only by their hashes."""
 
 import base64
 import hashlib
@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 # They share one scope, and each uses only those before it.
 _SCRIPTS = ("format", "dom", "charts", "timelines", "reliability", "pairs", "tables", "status", "render")
-_CHART_LIBRARY = "django/static/chartkick/Chart.bundle.js"
 
 
 class Page(NamedTuple):
+    """The dashboard or a report, ready to send or to save."""
+
     html: str
     policy: str
     """The Content-Security-Policy, which the HTML also holds."""
@@ -29,16 +30,12 @@ def report_page(view_json: bytes) -> Page:
 
 def _page(main_script: str, may_connect_to: str, view: str) -> Page:
     style = _static("page.css")
-    scripts = [
-        files("chartkick").joinpath(_CHART_LIBRARY).read_text("utf-8"),
-        "\n".join(['"use strict";', *(_static(f"{name}.js") for name in (*_SCRIPTS, main_script))]),
-    ]
+    script = "\n".join(['"use strict";', *(_static(f"{name}.js") for name in (*_SCRIPTS, main_script))])
     policy = (
-        f"default-src 'none'; script-src {' '.join(map(_hash, scripts))}; style-src {_hash(style)}; img-src data:; "
+        f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:; "
         f"connect-src {may_connect_to}; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
     )
-    elements = "\n".join(f"<script>{script}</script>" for script in scripts)
-    html = Template(_static("page.html")).substitute(policy=policy, style=style, view=view, scripts=elements)
+    html = Template(_static("page.html")).substitute(policy=policy, style=style, view=view, script=script)
     return Page(html, policy)
 
 

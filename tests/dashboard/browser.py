@@ -8,7 +8,7 @@ from tests.commands import eventually
 
 _CHARTS = """() => Object.fromEntries([...document.querySelectorAll(".timeline:not([hidden])")].map((card) => [
   card.querySelector("h3").textContent,
-  Object.fromEntries(Chart.getChart(card.querySelector("canvas")).data.datasets.map((each) => [each.label, each.data])),
+  Object.fromEntries(card.querySelector("canvas").chart.lines.map((each) => [each.label, each.data])),
 ]))"""
 _IS_PAINTED = "(c) => c.getContext('2d').getImageData(0, 0, c.width, c.height).data.some((byte) => byte)"
 

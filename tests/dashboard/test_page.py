@@ -47,7 +47,7 @@ def test_charts_appear_and_grow_as_events_are_learned(browser):
         assert {"AUC", "Calibration", "Throughput", "Missing values", "Table"} <= set(charts(page))
         assert {"Match rate", "Lag", "Rejects"}.isdisjoint(charts(page))
         assert_painted(page)
-        tick = page.evaluate("Chart.getChart(document.querySelector('canvas')).scales.x.ticks[0]")
+        tick = page.evaluate("document.querySelector('canvas').chart.x.ticks[0]")
         assert tick["label"] == time.strftime("%H:%M:%S", time.gmtime(tick["value"]))
 
 

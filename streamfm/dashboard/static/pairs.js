@@ -10,7 +10,7 @@ function fittedLabel(context, name) {
 }
 
 function drawLabels(context, names, cell, side) {
-  Object.assign(context, { font: `11px ${Chart.defaults.font.family}`, fillStyle: colour("soft"), textAlign: "right", textBaseline: "middle" });
+  Object.assign(context, { font: CHART_FONT, fillStyle: colour("soft"), textAlign: "right", textBaseline: "middle" });
   names.forEach((name, place) => {
     const label = fittedLabel(context, name), middle = (place + 0.5) * cell;
     context.fillText(label, LABEL_PIXELS - 6, middle);

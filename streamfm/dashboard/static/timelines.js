@@ -99,38 +99,21 @@ function shadedStretches(history, spans) {
   return stretches;
 }
 
-function legendKey([label, stroke]) {
-  const key = Object.assign(element("li", "", label), { title: label });
-  key.style.setProperty("--key", stroke);
-  return key;
-}
-
-const alignWithOthers = (scale) => (scale.width = Math.max(scale.width, 46));
-
-function drawTimeline(card, { write, guide, range = [], named }, lines, history) {
-  const spans = extents(history), stretches = shadedStretches(history, spans), byTime = history.by === "time";
-  const min = spans[0][0], max = spans.at(-1)[1];
-  const isAlone = ({ dataset: { data }, dataIndex: at }) => (data[at - 1]?.y ?? data[at + 1]?.y ?? null) === null;
-  const datasets = lines.map(([label, values], place) =>
-    line(label, points(spans, values), colour(label === "Constant" && !named ? "unknown" : `series-${place}`), {
-      pointRadius: (context) => (isAlone(context) ? 1.5 : 0),
-      clip: 4,
-    }),
-  );
-  const keys = named || lines.length > 1 ? datasets.map((dataset) => [dataset.label, dataset.borderColor]) : [];
-  fill(card.querySelector(".legend"), keys.map(legendKey));
-  if (guide) datasets.push(guideLine(datasets[0].data.map(({ x }) => ({ x, y: guide }))));
-  draw(card.querySelector("canvas"), datasets, {
-    mode: "index",
-    stretches,
-    scales: {
-      x: byTime ? timeAxis(min, max) : axis(format.short, { min, max, ticks: { includeBounds: false, maxTicksLimit: 6 } }),
-      y: axis(write, { suggestedMin: range[0], suggestedMax: range[1], afterFit: alignWithOthers, ticks: { maxTicksLimit: 6 } }),
-    },
-    tooltip: {
-      title: ([item]) => item && (byTime ? `${format.moment(item.raw.x)} UTC` : `Event ${format.count(item.raw.x)}`),
-      label: (item) => `${format.clipped(item.dataset.label, 32)}: ${write(item.raw.y)}`,
-    },
+function drawTimeline(card, { write, guide, range = [], named }, series, history) {
+  const spans = extents(history), byTime = history.by === "time", min = spans[0][0], max = spans.at(-1)[1];
+  const lines = series.map(([label, values], place) => (
+    { label, data: points(spans, values), stroke: colour(label === "Constant" && !named ? "unknown" : `series-${place}`) }
+  ));
+  fill(card.lastElementChild, named || lines.length > 1 ? lines.map(({ label, stroke }) => legendKey([label, stroke])) : []);
+  showChart(card.querySelector("canvas"), {
+    lines,
+    guide: guide && lines[0].data.map(({ x }) => ({ x, y: guide })),
+    stretches: shadedStretches(history, spans),
+    xAxis: (width) => (byTime ? timeAxis(min, max, width) : countAxis(min, max)),
+    yAxis: roundedAxis([...series.flatMap(([, values]) => values), guide, ...range], write, 5),
+    distance: (across) => Math.abs(across),
+    heading: ({ x }) => (byTime ? `${format.moment(x)} UTC` : `Event ${format.count(x)}`),
+    describe: ({ y }, label) => `${format.clipped(label, 32)}: ${write(y)}`,
   });
 }
 
