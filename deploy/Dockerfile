@@ -3,9 +3,9 @@ FROM python:3.11-slim-bookworm AS build
 RUN pip install --no-cache-dir uv
 # A read-only root could not keep the bytecode later.
 ENV UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1
-COPY pyproject.toml README.md /src/
+COPY pyproject.toml uv.lock README.md /src/
 COPY streamfm /src/streamfm
-RUN uv venv /opt/streamfm && uv pip install --python /opt/streamfm /src
+RUN UV_PROJECT_ENVIRONMENT=/opt/streamfm uv sync --project /src --locked --no-editable
 
 FROM python:3.11-slim-bookworm
 COPY --from=build /opt/streamfm /opt/streamfm

@@ -2,10 +2,13 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
+import tomllib
+from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
@@ -17,6 +20,7 @@ from tests.deploy.tools import ROOT, call, give_up, started, wait_until_ok
 
 BUILD, FINAL = image_stages()
 USER, GROUP = map(int, FINAL["USER"][0].split(":"))
+LOCK = tomllib.loads((ROOT / "uv.lock").read_text())
 IS_ROOT = os.geteuid() == 0
 AS_USER = {"user": USER, "group": GROUP, "extra_groups": []} if IS_ROOT else {}
 
@@ -39,6 +43,12 @@ def root():
         yield Path(folder)
 
 
+def test_the_lock_names_only_pypi():
+    sources = [package["source"] for package in LOCK["package"] if package["name"] != "streamfm"]
+    assert all(source == {"registry": "https://pypi.org/simple"} for source in sources)
+    assert set(re.findall(r"://([^/]*)", str(LOCK))) == {"pypi.org", "files.pythonhosted.org"}
+
+
 @pytest.mark.timeout(600)
 def test_it_installs_without_torch_and_serves_as_its_user_with_no_home(root):
     paths = {path: f"{root}{path}" for path in ("/src", "/opt", "/store", "/var", "/nonexistent")}
@@ -56,6 +66,9 @@ def test_it_installs_without_torch_and_serves_as_its_user_with_no_home(root):
     assert "streamfm" in installed
     assert "torch" not in installed
     assert USER != 0
+    locked = {(package["name"], package["version"]) for package in LOCK["package"]}
+    for package in distributions(path=list(map(str, root.glob("opt/streamfm/lib/*/site-packages")))):
+        assert (re.sub(r"[_.]", "-", package.name.lower()), package.version) in locked
 
     root.chmod(0o555)
     environment = {

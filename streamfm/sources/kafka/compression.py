@@ -22,6 +22,8 @@ class TooLargeError(Exception):
 
 
 class Decompressor:
+    """Decompresses record batches, up to MAX_KAFKA_BATCH_BYTES each."""
+
     def __init__(self) -> None:
         self._zstd_context = zstandard.ZstdDecompressor()
         self._codecs: list[Callable[[memoryview], Iterator[bytes | memoryview]]]
