@@ -28,6 +28,8 @@ def kernel_dispatcher(function: Callable[..., Any], flags: dict[str, Any], cache
 
 
 class _KernelCompiler(compiler.Compiler):
+    """Compiles a kernel into a `_KernelLibrary`."""
+
     def compile_extra(self, function: Any) -> Any:
         self.state.library = _KernelLibrary(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
@@ -35,13 +37,17 @@ class _KernelCompiler(compiler.Compiler):
 
 
 class _KernelLibrary(codegen.JITCodeLibrary):
+    """A kernel's LLVM code, optimised twice."""
+
     def _optimize_final_module(self) -> None:
-        """The first round stands in for the one that its parts skipped. Without it, kernels are slower."""
+        """The first round stands in for the one that its parts skipped. Without it, ranking is slower."""
         for _ in range(2):
             super()._optimize_final_module()
 
 
 class _KernelCache(caching.FunctionCache):
+    """A disk cache that loads quickly, and survives a damaged file or a full disk."""
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Without first importing the rest of the compiler and building its runtime, which kernels do not use."""
         try:
@@ -77,6 +83,8 @@ def register_part(function: Callable[..., Any], flags: dict[str, Any]) -> None:
         return result.signature
 
     class Part(templates.AbstractTemplate):
+        """Types each call of the function."""
+
         key = function
 
         def generic(self, positional: Any, named: Any) -> Any:
@@ -87,6 +95,8 @@ def register_part(function: Callable[..., Any], flags: dict[str, Any]) -> None:
 
 
 class _PartCompiler(compiler.Compiler):
+    """Translates a part of a kernel to LLVM code, and not on to machine code."""
+
     def compile_extra(self, function: Any) -> Any:
         self.state.flags.no_compile = True
         self.state.library = _PartLibrary(self.state.targetctx.codegen(), function.__qualname__)
@@ -98,13 +108,6 @@ class _PartLibrary(codegen.JITCodeLibrary):
 
     def _optimize_final_module(self) -> None:
         pass
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-        for function in module.functions:
-            if not function.is_declaration:  # Numba would set up its passes for those too
-                passes, builder = self._codegen._function_pass_manager()
-                passes.run(function, builder)
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
