@@ -102,7 +102,7 @@ def test_both_decoders_give_a_number_one_key(kind, width):
     assert features(schema_of(["a"]), decoder.values(values)) == features(schema_of(["a"]), singly)
 
 
-def test_whatever_the_short_cut_accepts_is_what_fastavro_reads():
+def test_whatever_the_fast_path_accepts_is_what_fastavro_reads():
     pairs = {"type": "map", "values": ["null", array_of("boolean")]}
     writer = record_of(a=["null", "int"], b="string", c=ENUM, d=["null", array_of(["null", POINT])], e=pairs, f="long")
     event = {"a": 300, "b": "é", "c": "IOS", "d": [{"x": -5}, None], "e": {"k": [True], "l": None}, "f": 2**62}
@@ -111,7 +111,7 @@ def test_whatever_the_short_cut_accepts_is_what_fastavro_reads():
         value, at = bytearray(whole), rng.randrange(len(whole))
         extreme = encoded("long", rng.choice([-1, 1]) * 2 ** rng.choice([31, 32, 62]) + rng.randrange(2))
         value[at : at + rng.randrange(3)] = rng.choice([b"", rng.randbytes(1), bytes([rng.randrange(8)]), extreme])
-        if (quick := decoder._one.read([bytes(value)])) is not None:
+        if (quick := decoder._value_reader.read([bytes(value)])) is not None:
             accepted += 1
             assert json.loads(json_texts(quick)[0].as_py()) == json.loads(decoder.values([bytes(value)])[0]), value
     assert accepted > 100

@@ -1,7 +1,7 @@
 """From Avro records of one schema to JSON texts, or from a file's blocks to tables.
 
 fastavro decides what is valid and what it means. pyruhvro is many times faster but knows fewer types, and
-fails a whole call for one bad record, so it is only a short cut to the same result.
+fails a whole call for one bad record, so it is only a fast path to the same result.
 """
 
 import json
@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from streamfm.errors import Reason
 from streamfm.sources.avro.arrow_json import json_texts
-from streamfm.sources.avro.schemas import Schema, for_arrow, for_fastavro, growth
+from streamfm.sources.avro.schemas import Schema, for_arrow, for_fastavro, expansion_factor
 from streamfm.sources.chunk import Spans
 
 Decoded = bytes | Reason
@@ -45,22 +45,24 @@ _ENCODER = msgspec.json.Encoder()
 
 
 class Decoder:
+    """Decodes the records of one writer's schema."""
+
     def __init__(self, schemas: Sequence[str]) -> None:
         """The last is the writer's schema, which may refer to those before it. Raises one of `FAULTS`."""
         self._schema, named = for_fastavro([json.loads(schema) for schema in schemas])
-        self._one: _ArrowReader | None = None
-        self._many: _ArrowReader | None = None
+        self._value_reader: _ArrowReader | None = None
+        self._block_reader: _ArrowReader | None = None
         with suppress(ValueError):
             record = for_arrow(self._schema, named)
-            most_bytes = _MOST_ARROW_BYTES // growth(record)
-            self._one = _ArrowReader(record, most_bytes)
-            self._many = _ArrowReader({"type": "array", "items": record}, most_bytes)
+            most_bytes = _MOST_ARROW_BYTES // expansion_factor(record)
+            self._value_reader = _ArrowReader(record, most_bytes)
+            self._block_reader = _ArrowReader({"type": "array", "items": record}, most_bytes)
 
     def values(self, values: Sequence[bytes]) -> list[Decoded]:
         """Each value should be exactly one record."""
-        if self._one is None or len(values) < _FEWEST_FOR_ARROW:
+        if self._value_reader is None or len(values) < _FEWEST_FOR_ARROW:
             return list(map(self._value, values))
-        if (records := self._one.read(values)) is not None:
+        if (records := self._value_reader.read(values)) is not None:
             return _texts(records)
         half = len(values) // 2
         return self.values(values[:half]) + self.values(values[half:])
@@ -69,11 +71,12 @@ class Decoder:
         """Each block holds its count of records, back to back. Raises one of `FAULTS` if it does not."""
         counted = list(zip(counts, blocks, strict=True))
         # Between its count and a zero, a block is an Avro array.
-        arrays = self._many.read([_long(count) + block + b"\0" for count, block in counted]) if self._many else None
+        reader = self._block_reader
+        arrays = reader.read([_long(count) + block + b"\0" for count, block in counted]) if reader else None
         if arrays is not None and len(records := arrays.values) == sum(counts):
             is_table = pa.types.is_struct(records.type) and not records.null_count
             yield pa.Table.from_struct_array(records) if is_table else _texts(records)
-        elif self._many and (half := len(blocks) // 2):
+        elif reader and (half := len(blocks) // 2):
             yield from self.blocks(counts[:half], blocks[:half])
             yield from self.blocks(counts[half:], blocks[half:])
         else:
@@ -94,6 +97,8 @@ class Decoder:
 
 
 class _ArrowReader:
+    """The fast path: decodes many values into one Arrow array with pyruhvro."""
+
     def __init__(self, schema: Schema, most_bytes: int) -> None:
         self._most_bytes = most_bytes
         fields = [{"name": "value", "type": schema}, {"name": "end", "type": "double"}]

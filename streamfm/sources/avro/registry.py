@@ -36,25 +36,33 @@ class UnusableSchemaError(ValueError):
 
 
 class _OutageError(Exception):
-    pass
+    """The registry cannot answer now, and should be asked again."""
 
 
 class _Reference(msgspec.Struct, frozen=True):
+    """Names a schema that another one uses."""
+
     subject: str
     version: int
 
 
-class _Entry(msgspec.Struct, rename="camel"):
+class _SchemaReply(msgspec.Struct, rename="camel"):
+    """The registry's reply with a schema."""
+
     schema: str
     schema_type: str | None = None
     references: list[_Reference] | None = None
 
 
-class _Refusal(msgspec.Struct):
+class _ErrorReply(msgspec.Struct):
+    """The registry's reply with an error."""
+
     error_code: int
 
 
 class Registry:
+    """A client of a Confluent-compatible schema registry."""
+
     def __init__(self, url: str, login: str | None = None, ca_file: Path | None = None) -> None:
         """Messages show only the URL's host and port."""
         self._url, address, login_in_url = _parse(url)
@@ -79,7 +87,7 @@ class Registry:
             raise UnusableSchemaError(f"its type is {entry.schema_type}")
         return (yield from self._with_references(entry, set()))
 
-    def _with_references(self, entry: _Entry, seen: set[_Reference]) -> Waiting[list[str]]:
+    def _with_references(self, entry: _SchemaReply, seen: set[_Reference]) -> Waiting[list[str]]:
         schemas = []
         for reference in entry.references or ():
             if reference in seen:
@@ -95,7 +103,7 @@ class Registry:
             schemas += yield from self._with_references(referred, seen)
         return [*schemas, entry.schema]
 
-    def _entry(self, path: str) -> Waiting[_Entry | None]:
+    def _entry(self, path: str) -> Waiting[_SchemaReply | None]:
         pause = 0.0
         while True:
             try:
@@ -110,7 +118,7 @@ class Registry:
                     log.info("%s is back", self._name)
                 return entry
 
-    def _get(self, path: str) -> _Entry | None:
+    def _get(self, path: str) -> _SchemaReply | None:
         try:
             with self._pool.request("GET", self._url + path, preload_content=False) as response:
                 status, body = response.status, response.read(_MOST_BYTES)
@@ -125,8 +133,8 @@ class Registry:
             raise StreamfmError(f"{self._name} refused the login (HTTP {status}): check schema_registry_auth")
         with suppress(msgspec.DecodeError, UnicodeError):
             if status == HTTPStatus.OK:
-                return msgspec.json.decode(body, type=_Entry)
-            if msgspec.json.decode(body, type=_Refusal).error_code in _NOT_FOUND_CODES:
+                return msgspec.json.decode(body, type=_SchemaReply)
+            if msgspec.json.decode(body, type=_ErrorReply).error_code in _NOT_FOUND_CODES:
                 return None
         raise StreamfmError(f"{self._name} does not answer like one (HTTP {status} for {path}): check its URL")
 

@@ -33,8 +33,8 @@ def _decimal(value: bytes, schema: Schema, _: Schema) -> Raw:
     return Raw(b"%de%d" % (int.from_bytes(value, signed=True), -schema.get("scale", 0)))
 
 
-# By type and logical type, the values that JSON spells otherwise than Python holds them.
-_SPELLINGS = {
+# By type and logical type, converters for the values that JSON writes otherwise than Python holds them.
+_TO_JSON = {
     ("float", None): lambda value, *_: Raw(str(np.float32(value))) if math.isfinite(value) else _NOT_FINITE,
     ("double", None): lambda value, *_: value if math.isfinite(value) else _NOT_FINITE,
     ("bytes", None): lambda value, *_: _text(value),
@@ -44,34 +44,34 @@ _SPELLINGS = {
     ("fixed", "uuid"): lambda value, *_: UUID(bytes=value) if len(value) == 16 else _text(value),
     ("int", "date"): lambda value, *_: str(np.datetime64(value, "D")),
 }
-LOGICAL_READERS.update({f"{kind}-json:{logical}": spell for (kind, logical), spell in _SPELLINGS.items()})
+LOGICAL_READERS.update({f"{kind}-json:{logical}": convert for (kind, logical), convert in _TO_JSON.items()})
 
 
 def for_fastavro(schemas: Sequence[Schema]) -> tuple[Schema, dict[str, Schema]]:
     """The last schema, which may refer to those before it, and every named type."""
     named: dict[str, Schema] = {}
-    return [fastavro.parse_schema(_respelled(schema), named) for schema in schemas][-1], named
+    return [fastavro.parse_schema(_with_converters(schema), named) for schema in schemas][-1], named
 
 
-def _respelled(schema: Schema) -> Schema:
+def _with_converters(schema: Schema) -> Schema:
     """Drops the defaults too: only a reader's schema needs them, and fastavro refuses some that Java allows."""
     if isinstance(schema, list):
-        return [_respelled(branch) for branch in schema]
+        return [_with_converters(branch) for branch in schema]
     if isinstance(schema, str):
-        return _respelled({"type": schema}) if (schema, None) in _SPELLINGS else schema
+        return _with_converters({"type": schema}) if (schema, None) in _TO_JSON else schema
     kind = schema["type"]
     kept = {key: schema[key] for key in ("type", "name", "namespace", "symbols", "size", "scale") if key in schema}
     for logical in (schema.get("logicalType"), None):
-        if (kind, logical) in _SPELLINGS:
+        if (kind, logical) in _TO_JSON:
             return kept | {"logicalType": f"json:{logical}"}
     match kind:
         case "record" | "error":
-            fields = [{"name": field["name"], "type": _respelled(field["type"])} for field in schema["fields"]]
+            fields = [{"name": field["name"], "type": _with_converters(field["type"])} for field in schema["fields"]]
             return kept | {"type": "record", "fields": fields}
         case "array":
-            return kept | {"items": _respelled(schema["items"])}
+            return kept | {"items": _with_converters(schema["items"])}
         case "map":
-            return kept | {"values": _respelled(schema["values"])}
+            return kept | {"values": _with_converters(schema["values"])}
     return kept if kind == "enum" else kind
 
 
@@ -109,16 +109,16 @@ def for_arrow(schema: Schema, named: dict[str, Schema]) -> Schema:
     return written_out(schema, 0)
 
 
-def growth(schema: Schema) -> int:
+def expansion_factor(schema: Schema) -> int:
     """A rough bound on the bytes that one byte of a list becomes, for what `for_arrow` returns.
 
     A null item takes one byte in Avro, and in Arrow a cell for each field that it might have had.
     """
     match schema:
         case list():
-            return max(map(growth, schema))
+            return max(map(expansion_factor, schema))
         case {"fields": fields}:
-            return max(growth(field["type"]) for field in fields)
+            return max(expansion_factor(field["type"]) for field in fields)
         case {"items": item} | {"values": item}:
             return len(str(item))
     return 1

@@ -28,6 +28,8 @@ _JSON_STARTS = list(b"{ \t\r\n")
 
 
 class TopicDecoder:
+    """Turns chunks in the Confluent wire format into chunks of JSON."""
+
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
         self._decoders: dict[int, Decoder | None] = {}  # the least recently used comes first
