@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from streamfm.errors import Reason
 from streamfm.sources.avro.arrow_json import json_texts
-from streamfm.sources.avro.schemas import Schema, for_arrow, for_fastavro, expansion_factor
+from streamfm.sources.avro.schemas import Schema, expansion_factor, for_arrow, for_fastavro
 from streamfm.sources.chunk import Spans
 
 Decoded = bytes | Reason
