@@ -7,13 +7,14 @@ import streamfm
 from streamfm.dashboard.report import write_report
 from tests.dashboard.browser import losses, visiting
 from tests.events import ad_lines
+from tests.internals import run_of
 
 
 @pytest.fixture
 def page(browser, tmp_path):
     with streamfm.Learner(label="click", memory="16MiB") as learner:
         learner.learn(ad_lines(3000))
-    write_report(learner, report := tmp_path / "report.html")
+    write_report(run_of(learner), report := tmp_path / "report.html")
     with visiting(browser, report.as_uri()) as page:
         yield page
 
