@@ -3,7 +3,7 @@
 import hashlib
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, SecretStr
 
@@ -86,7 +86,7 @@ class JoinSettings(Group):
     """How impressions get their labels from clicks."""
 
     title = "The join"
-    clicks: Names = setting((), "Files or topics of clicks. With only `click_where`, the `sources`", "SOURCE")
+    clicks: Names = setting((), "Files or topics of clicks", "SOURCE", shown="none; with `click_where`, the `sources`")
     join_on: Names = setting((), "The id that a click shares with its impression. Required", "A,B", stored=True)
     window: Duration | None = setting(None, "How long after an impression a click counts. Required", "10m", stored=True)
     grace: Duration = setting("1m", "How far out of order a click may arrive", "1m", stored=True)
@@ -112,7 +112,7 @@ class ModelSettings(Group):
     """Which model is learned, and how."""
 
     title = "The model"
-    name: ModelName = setting("ffm", "Which model to learn", "|".join(MODELS), stored=True, alias="model")
+    name: ModelName = setting("ffm", f"One of {', '.join(MODELS)}", "|".join(MODELS), stored=True, alias="model")
     k: int | None = setting(
         None, "Factors for each feature", "N", shown="4 for FFM, 16 for FM", stored=True, ge=1, le=MAX_K
     )
@@ -133,7 +133,9 @@ class ModelSettings(Group):
     l2: Rate = setting(0, "The L2 penalty on each weight that an event touches", "X", stored=True)
     forget: bool = setting(True, "Keep the step from decaying to nothing. False is textbook Adagrad", stored=True)
     compare: bool = setting(False, "Only evaluate: all models side by side, with `memory` for each", SWITCH)
-    engine: Literal["kernels", "torch"] = setting("kernels", "torch learns in mini-batches", "kernels|torch")
+    engine: Literal["kernels", "torch"] = setting(
+        "kernels", "`kernels`, or `torch`, which learns in mini-batches", "kernels|torch"
+    )
     device: str = setting("cpu", "Where the torch engine runs", "cpu|cuda")
     batch_size: int = setting(256, "The events in a mini-batch of the torch engine", "N", ge=1, le=2000)
     merge_every: int | None = setting(
@@ -146,9 +148,7 @@ class SourceSettings(Group):
 
     title = "Sources"
     names: Names = setting((), "Files, globs and `-`, or else Kafka topics", alias="sources")
-    format: FormatName | None = setting(
-        None, "json, csv, parquet, avro, vw, libffm or libsvm", "NAME", shown="detected"
-    )
+    format: FormatName | None = setting(None, f"One of {', '.join(get_args(FormatName))}", "NAME", shown="detected")
     separator: Separator | None = setting(None, "What is between CSV cells", "CHAR", shown="detected")
     header: bool | None = setting(
         None, "Without a header, CSV columns are named 1, 2 and so on", SWITCH, shown="detected"
@@ -156,7 +156,9 @@ class SourceSettings(Group):
     encoding: Encoding | None = setting(None, "The files' text encoding", "NAME", shown="UTF-8")
     decimal: Literal[".", ","] | None = setting(None, "The decimal mark in CSV cells", ".|,", shown="detected")
     kafka: dict[str, Any] = setting({}, "Options for the Kafka client", "KEY=VALUE", repr=False)
-    start: Literal["earliest", "latest"] = setting("earliest", "Where to start a new topic", "earliest|latest")
+    start: Literal["earliest", "latest"] = setting(
+        "earliest", "Where to start a topic that has no position yet", "earliest|latest"
+    )
     until_end: bool = setting(False, "Stop at the end offsets seen at the start", SWITCH)
     accept_gap: bool = setting(False, "Go on although some records can no longer be read", SWITCH)
     schema_registry: str | None = setting(
@@ -174,7 +176,7 @@ class StoreSettings(Group):
         None, "A folder or `s3://bucket/prefix` to keep snapshots in, and resume from", "DIR|URL", alias="store"
     )
     no_store: bool = setting(False, "Only evaluate. A Kafka stream needs either this or a `store`", SWITCH)
-    carry_from: Location | None = setting(None, "Start a new store from this one's rows and positions", "STORE")
+    carry_from: Location | None = setting(None, "Start a new store `--from` this one's rows and positions", "STORE")
     checkpoint_every: Every = setting("1m", "Records or time between checkpoints", "60000|5m")
     publish_every: Every | None = setting(None, "Also publish what has changed, this often", "1s", shown="never")
     delta_bits: Annotated[Literal[16, 32], BeforeValidator(int)] = setting(
@@ -207,7 +209,11 @@ class MonitoringSettings(Group):
     title = "Monitoring"
     monitor: bool = setting(True, "Keep recent figures, their history and the shadow LR")
     slices: Names = setting(
-        (), "Fields whose frequent values get figures of their own", "A,B", stored=True, max_length=MAX_SLICES
+        (),
+        f"Up to {MAX_SLICES} fields whose frequent values get figures of their own",
+        "A,B",
+        stored=True,
+        max_length=MAX_SLICES,
     )
     chart_every: Duration = setting("5s", "The time between points of a stream's history")
     report: Path | None = setting(None, "Write the dashboard of the finished run as one HTML file", "FILE")
@@ -222,7 +228,7 @@ class HttpSettings(Group):
     """Where the scorer and the dashboard listen, and who may ask them."""
 
     title = "HTTP"
-    host: str = setting("127.0.0.1", "Where to listen", "ADDRESS")
+    host: str = setting("127.0.0.1", "Where the scorer and the dashboard listen", "ADDRESS")
     port: Port | None = setting(None, "The scorer's port; 0 is any free one", "N", shown="8400")
     workers: int = setting(1, "The scorer's processes, each with its own copy of the model", "N", ge=1, le=256)
     metrics_port: Port | None = setting(

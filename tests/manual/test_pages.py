@@ -9,6 +9,7 @@ import pytest
 import streamfm
 from streamfm.settings import SETTINGS, Settings
 from tests.manual.pages import PAGES, ROOT, blocks
+from tests.manual.settings_page import PAGE, with_current_tables
 
 
 def examples(language):
@@ -33,6 +34,10 @@ def test_toml_examples_are_valid_settings(code):
 def test_every_setting_is_described():
     first_cells = " ".join(re.findall(r"^\|(.*?)\|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE))
     assert set(re.findall(r"`(\w+)`", first_cells)) == set(SETTINGS)
+
+
+def test_the_tables_of_settings_are_made_from_the_code():
+    assert PAGE.read_text() == with_current_tables(PAGE.read_text()), "run `python -m tests.manual.settings_page`"
 
 
 def test_each_guarantee_names_a_test_that_exists():
