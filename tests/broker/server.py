@@ -143,9 +143,9 @@ class Broker:
             "replica.selector.class": "org.apache.kafka.common.replica.RackAwareReplicaSelector",
             "offsets.topic.replication.factor": 1,
             "offsets.topic.num.partitions": 1,
-            "trainer_of(transaction).log.replication.factor": 1,
-            "trainer_of(transaction).log.min.isr": 1,
-            "trainer_of(transaction).log.num.partitions": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.num.partitions": 1,
             "log.cleaner.dedupe.buffer.size": 4 << 20,
             "log.retention.ms": -1,  # tests send records with old timestamps
             "broker.heartbeat.interval.ms": 500,
