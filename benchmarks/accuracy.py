@@ -16,7 +16,7 @@ from benchmarks.report import describe_machine, print_progress, print_table
 from streamfm.features.batch import Batch
 from streamfm.models.logistic import probabilities
 from streamfm.models.model import Model, row_bytes
-from streamfm.models.shape import DEFAULT_K, DEFAULT_PAIR_BITS, ModelName, Rates, Shape
+from streamfm.models.shape import ModelName, Rates, Shape
 from streamfm.models.weights import Floats
 
 Row = dict[str, str]
@@ -32,13 +32,15 @@ _VW_RATES = (0.05, 0.15, 0.5)
 
 
 def _shape(name: ModelName, stream: Stream) -> Shape:
-    return Shape(name, stream.fields, DEFAULT_K.get(name, 0), DEFAULT_PAIR_BITS if name == "poly2" else 0)
+    return Shape.of(name, stream.fields, 1 << 30, None, None)
 
 
 def _logits(shape: Shape, batch: Batch, rows: int, linear: float = 1, cross: float = 1) -> Floats:
     rates = Rates.of(shape)
     rates = rates._replace(
-        linear=rates.linear * linear, linear_newton=rates.linear_newton * linear, cross=rates.cross * cross
+        linear=rates.linear * linear,
+        linear_newton=rates.linear_newton * linear,
+        cross=tuple(rate * cross for rate in rates.cross),
     )
     return Model(shape, rows, learning=True).learn(batch, rates)
 
@@ -98,7 +100,7 @@ def simulated(stream: Stream) -> Iterator[Row]:
             "Loss": f"{loss:.5f}",
             "Over a constant, at most 1%": _excess(loss, constant, 0.01),
             "Over the grid's best, at most 1%": _excess(loss, best, 0.01),
-            "Over lr, at most 0.3%": _excess(loss, lr, 0.003) if name in DEFAULT_K else f"{loss / lr - 1:+.2%}",
+            "Over lr, at most 0.3%": _excess(loss, lr, 0.003) if _shape(name, stream).k else f"{loss / lr - 1:+.2%}",
             "Calibration": _calibration(stream, logits),
         }
 

@@ -1,6 +1,5 @@
 """What our accuracy is set beside: Vowpal Wabbit, and our own models over plainly hashed rows."""
 
-import math
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +11,7 @@ import pyarrow.compute as pc
 from benchmarks.accuracy_streams import Stream
 from streamfm.features.batch import Batch
 from streamfm.models.shape import Shape
+from streamfm.models.terms.base import Layout
 from streamfm.models.weights import Floats
 from streamfm.simulation import join_lines
 
@@ -38,7 +38,7 @@ class VowpalWabbit:
 
 def hashed_rows(shape: Shape, memory: int) -> int:
     """Plain hashing has no index, keys or padding to pay for."""
-    return memory // (_WEIGHT_BYTES * (1 + math.prod(shape.factor_shape)))
+    return memory // (_WEIGHT_BYTES * sum(each.size for each in shape.parameters(Layout.ROW)))
 
 
 def plainly_hashed(batch: Batch, rows: int) -> Batch:

@@ -45,11 +45,11 @@ def _touch_pairs(pairs, slots):
 
 def _toucher(model: Model, batch: Batch) -> Callable[[], None]:
     if model.shape.model == "ffm":
-        return partial(_touch_rows, model.weights.factors, model.table.rows_of(batch.key))
+        return partial(_touch_rows, model.weights["v"], model.table.rows_of(batch.key))
     keys = (batch.key.astype(np.uint32) | 1).reshape(len(batch.reason), -1)
     later, earlier = np.tril_indices(keys.shape[1], -1)
     slots = keys[:, later] * keys[:, earlier] >> 32 - model.shape.pair_bits
-    return partial(_touch_pairs, model.weights.pairs, slots.ravel())
+    return partial(_touch_pairs, model.weights["pairs"], slots.ravel())
 
 
 def _seconds(work: Callable[[], object]) -> float:
@@ -69,7 +69,11 @@ def _row(events: str, name: str) -> dict[str, str]:
     for batch in timed:
         touching.append(_seconds(_toucher(model, batch)) / len(batch.reason))
     fields = model.shape.fields
-    updated = fields * model.weights.factors[0].nbytes or fields * (fields - 1) // 2 * model.weights.pairs[0].nbytes
+    updated = (
+        fields * model.weights["v"][0].nbytes
+        if name == "ffm"
+        else fields * (fields - 1) // 2 * model.weights["pairs"][0].nbytes
+    )
     return {
         "Model": name.upper(),
         "Bytes updated per event": f"{updated:,}",

@@ -13,7 +13,7 @@ from benchmarks.report import describe_machine, print_progress, print_table
 from streamfm.features.batch import Batch
 from streamfm.models.logistic import probabilities
 from streamfm.models.model import Model
-from streamfm.models.shape import DEFAULT_K, ModelName, Rates, Shape
+from streamfm.models.shape import ModelName, Rates, Shape
 from streamfm.pipeline import train
 from streamfm.pipeline.run import Run
 from streamfm.settings import Settings
@@ -73,7 +73,7 @@ class Outcome(NamedTuple):
 
 def _run(name: ModelName, stream: Stream, events: int, forget: bool) -> Outcome:
     """The last fifth of the steady events is measured, and as many again after the shift."""
-    shape = Shape(name, stream.fields, DEFAULT_K.get(name, 0), 20 if name == "poly2" else 0)
+    shape = Shape.of(name, stream.fields, 1 << 30, None, 20)
     model = Model(shape, stream.fields * max(_CARDINALITIES), learning=True)
     rates, fifth = Rates.of(shape, forget=forget), max(events // _POOL_EVENTS // 5, 1)
     before, after = Pool(stream, seed=0), Pool(stream, seed=1)

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from streamfm.models.terms import MODELS
 from tests.events import ad_lines
 
 pytest_plugins = ["tests.broker.fixtures"]
@@ -22,7 +23,7 @@ def datasets():
     return Path(folder).resolve()
 
 
-@pytest.fixture(params=["lr", "poly2", "fm", "ffm"])
+@pytest.fixture(params=list(MODELS))
 def model(request):
     return request.param
 

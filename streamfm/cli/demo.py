@@ -110,14 +110,14 @@ def _log_loss(clicks: np.ndarray, predicted: np.ndarray) -> float:
 
 
 def _report(simulation: _Simulation, scorer: Scorer) -> None:
-    samples, version = list(simulation.latest), scorer.current()
+    samples, loaded = list(simulation.latest), scorer.current()
     clicks = np.concatenate([sample.table["click"].to_numpy() for sample in samples])
-    served = version.score(b"".join(sample.json_lines() for sample in samples))
+    served = loaded.score(b"".join(sample.json_lines() for sample in samples))
     best = np.concatenate([sample.probabilities for sample in samples])
     losses = [_log_loss(clicks, predicted) for predicted in (np.full(len(clicks), clicks.mean()), served, best)]
     gain = (losses[0] - losses[1]) / (losses[0] - losses[2])
     print(
-        f"{version.manifest.learned:>12,} {losses[0]:>10.4f} {losses[1]:>10.4f} {losses[2]:>10.4f} {gain:>12.0%}",
+        f"{loaded.manifest.learned:>12,} {losses[0]:>10.4f} {losses[1]:>10.4f} {losses[2]:>10.4f} {gain:>12.0%}",
         flush=True,
     )
 

@@ -44,12 +44,12 @@ def _aligned(chunk: Chunk, schema: Schema) -> Chunk:
 def run_scoring(settings: Settings) -> None:
     assert settings.store.location is not None
     source = open_source(settings.sources.names, settings.sources, settings.paths, learning=False)
-    version, rejects, rejected = load(settings.store.location).current(), RejectLog(), 0
-    explode = Exploder(version.manifest.schema.explode, learning=False)
+    loaded, rejects, rejected = load(settings.store.location).current(), RejectLog(), 0
+    explode = Exploder(loaded.manifest.schema.explode, learning=False)
 
     def batches(chunk: Chunk) -> Iterator[Featurized]:
-        for events in explode(_aligned(chunk, version.manifest.schema)):
-            yield from (Featurized(part, version.featurizer()(part)) for part in events.split(BATCH_EVENTS))
+        for events in explode(_aligned(chunk, loaded.manifest.schema)):
+            yield from (Featurized(part, loaded.featurizer()(part)) for part in events.split(BATCH_EVENTS))
 
     with (
         closing(source),
@@ -62,7 +62,7 @@ def run_scoring(settings: Settings) -> None:
             if isinstance(item, Featurized):
                 rejects.note(*item)
                 rejected += int(np.count_nonzero(item.batch.reason))
-                lines = msgspec.json.Encoder().encode_lines(probabilities(version.model.score(item.batch)).tolist())
+                lines = msgspec.json.Encoder().encode_lines(probabilities(loaded.model.score(item.batch)).tolist())
                 sys.stdout.buffer.write(lines.replace(b"null", b""))
                 sys.stdout.buffer.flush()
     if rejected:

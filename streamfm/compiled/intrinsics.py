@@ -14,6 +14,8 @@ ANY = types.Any  # in a signature: whichever type is given
 
 
 class Vector(types.Type):
+    """An LLVM vector as a Numba type."""
+
     def __init__(self, name: str, llvm: Any) -> None:
         self.llvm = llvm
         super().__init__(name)

@@ -80,8 +80,10 @@ def _cache_folder(module: str) -> Path | None:
 
 @cache
 def _source(module: str) -> str:
+    """Of a package, that of all its modules, since it may import them by name."""
     path = _ROOT.joinpath(*module.split("."))
-    return (path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_text("utf-8")
+    files = sorted(path.glob("*.py")) if path.is_dir() else [path.with_suffix(".py")]
+    return "".join(file.read_text("utf-8") for file in files)
 
 
 class _CompileNotice(event.Listener):

@@ -1,6 +1,5 @@
-"""LR, POLY2, FM and FFM, learned one event at a time with sparse Adagrad.
+"""A model is a bias and a list of `terms`, learned one event at a time with sparse Adagrad.
 
-`model` is the way in. `table` finds a key's row, `weights` lays the numbers out, and `kernels` runs the terms in
-`linear`, `poly2`, `fm`, `ffm_blocks` and `ffm_lists`. `ranking` and `shares` run them on `parts` of an event.
-`streamfm.autograd` has the same equations in their plainest form.
+`model` is the way in. `table` finds a key's row, `weights` holds the terms' arrays, and `kernels`, `ranking` and
+`contributions` run the terms. `streamfm.torch.terms` has the same equations in their plainest form.
 """

@@ -7,6 +7,7 @@ import numpy as np
 from streamfm.models.memory import reserve
 from streamfm.models.model import Model, Tensors
 from streamfm.models.table import CHANGED, USES
+from streamfm.models.terms.base import Layout
 from streamfm.models.weights import VALUE
 
 
@@ -17,7 +18,7 @@ class Changes:
         self._model, self._rows = model, model.table.rows
         self._keys = reserve(model.table.keys.shape, np.uint64)
         self._keys[: self._rows + 1] = model.table.keys[: self._rows + 1]
-        self._pairs = model.weights.pairs[:, VALUE].copy()
+        self._slots = {each: model.weights[each.name][:, VALUE].copy() for each in model.shape.parameters(Layout.SLOT)}
         model.table.uses[: self._rows + 1] &= USES
 
     def take(self) -> Iterator[Tensors]:
@@ -31,11 +32,12 @@ class Changes:
         self._keys[rows], self._rows = table.keys[rows], table.rows
         table.uses[rows] &= USES
 
-        for first in range(0, len(self._pairs), model.piece_pairs):
-            some = slice(first, first + model.piece_pairs)
-            slots = np.flatnonzero(model.weights.pairs[some, VALUE] != self._pairs[some]) + first
-            self._pairs[slots] = values = model.weights.pairs[slots, VALUE]
-            if len(slots):
-                yield {"pair_slots": slots.astype(np.uint32), "pairs": values}
+        for parameter, before in self._slots.items():
+            now = model.weights[parameter.name][:, VALUE]
+            for first in range(0, len(now), model.piece_slots):
+                some = slice(first, first + model.piece_slots)
+                if len(slots := np.flatnonzero(now[some] != before[some]) + first):
+                    before[slots] = values = now[slots]
+                    yield {parameter.slot_tensors[1]: slots.astype(np.uint32), parameter.name: values}
         for first in range(0, len(rows), model.piece_rows):
             yield model.export_rows(rows[first : first + model.piece_rows], VALUE)

@@ -5,22 +5,22 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamfm.compiled.dispatch import for_each
 from streamfm.compiled.jit import inline, kernel
-from streamfm.compiled.simd import LANES, load, prefetch, splat, store
+from streamfm.compiled.simd import LANES, splat, store
 from streamfm.features.batch import Batch
-from streamfm.models.adagrad import F32, PRODUCT_SCALE, Rule, kept_share, step_gains
-from streamfm.models.factors import add_starting_factors, clear_row, prefetch_factors
-from streamfm.models.ffm_blocks import block_term, update_blocks
-from streamfm.models.ffm_lists import list_term, update_lists
-from streamfm.models.fm import fm_term, update_fm
-from streamfm.models.linear import linear_term, update_bias, update_linear
+from streamfm.models.adagrad import F32, Scattered, StepSizes, Update, step_gains, step_scattered
+from streamfm.models.event import Event, event_of, features_of, part_of
 from streamfm.models.logistic import clipped
-from streamfm.models.poly2 import pair_term, update_pairs
 from streamfm.models.shape import Rates
 from streamfm.models.table import Table, admit, look_up, use
-from streamfm.models.weights import FFM, FM, LR, POLY2, VALUE, Event, Floats, Start, Weights, Workspace, features_of
+from streamfm.models.weights import VALUE, Bound, Floats, RowArray, Rows, Terms, add_noise, clear_row
 
-Rows = NDArray[np.uint32]
+# Each goes over a model's terms, as `Term` describes. So a kernel is compiled for each model, with only its terms.
+forward_linear, forward_pairs, _step = for_each("forward_linear"), for_each("forward_pairs"), for_each("step")
+pairs_within, pairs_between = for_each("pairs_within", "forward_pairs"), for_each("pairs_between")
+candidate_pairs = for_each("candidate_pairs", "pairs_within", "forward_pairs")
+prefetch_next, _prefetch_first = for_each("prefetch_next"), for_each("prefetch_first")
 
 _FEATURES_AHEAD = 64
 
@@ -34,168 +34,124 @@ class Trace(NamedTuple):
     unseen: NDArray[np.bool_]
     """For each feature, whether the model did not hold it."""
 
-
-@inline
-def event_of(batch: Batch, rows: Rows, number: int) -> Event:
-    first, stop = np.int64(batch.offsets[number]), np.int64(batch.offsets[number + 1])
-    return Event(batch.field, batch.key, batch.value, rows, int(first), int(first if batch.reason[number] else stop))
-
-
-@inline
-def _find_rows(table: Table, weights: Weights, event: Event) -> None:
-    look_up(table, event.key, event.row, event.first, event.stop)
-    for i in features_of(event):
-        prefetch(weights.linear, event.row[i] * weights.linear.shape[1])
-        prefetch(table.uses, event.row[i])
+    @classmethod
+    def allocate(cls, batch: Batch) -> "Trace":
+        features = len(batch.key)
+        return cls(np.full(len(batch.reason), np.nan, "f4"), np.zeros(features, np.uint32), np.zeros(features, bool))
 
 
-@inline
-def _is_square(weights: Weights, event: Event) -> bool:
-    return weights.model == FFM and event.stop - event.first == weights.fields
+class Optimizer(NamedTuple):
+    """What learning needs besides the weights."""
+
+    rates: Rates
+    row_arrays: tuple[RowArray, ...]
+    scattered: Scattered
 
 
 @inline
-def _linear_logit(weights: Weights, work: Workspace, event: Event) -> F32:
-    for lane in range(0, work.slopes.size, LANES):
-        store(work.slopes, lane, splat(0))
-    return np.float32(weights.bias[0, VALUE] + linear_term(weights, work, event))
+def _find_rows(table: Table, terms: Terms, event: Event, to_use: bool) -> None:
+    look_up(table, event.key, event.row, event.first, event.stop, to_use)
+    prefetch_next(terms, event)
 
 
 @inline
-def _logit(weights: Weights, work: Workspace, event: Event) -> F32:
-    logit = _linear_logit(weights, work, event)
-    if weights.model == POLY2:
-        logit += pair_term(weights, work, event)
-    elif _is_square(weights, event):
-        logit += block_term(weights, work, event)
-    elif weights.model == FFM:
-        logit += list_term(weights, work, event)
-    elif weights.model == FM:
-        logit += fm_term(weights, work, event)
-    return clipped(logit)
+def _logit(bias: Floats, terms: Terms, event: Event) -> F32:
+    return clipped(bias[0, VALUE] + forward_linear(terms, event) + forward_pairs(terms, event))
 
 
 @inline
-def _error(batch: Batch, number: int, logit: F32, rates: Rates) -> tuple[F32, F32, F32]:
-    """The derivative of the event's loss by its logit, the share of each accumulator that is kept, and v's penalty."""
-    one, weight = np.float32(1), batch.weight[number]
-    miss = one / (one + np.exp(-logit - rates.offset)) - batch.label[number]
-    return weight * miss, kept_share(miss, weight, rates.forgetting), rates.l2 + rates.shrink * weight * miss * miss
-
-
-@inline
-def _size(weights: Weights, event: Event) -> F32:
+def _size(event: Event, fields: int) -> F32:
     """Σ min(x², 1), in which a category counts once however long its list. No event counts as less than the fields."""
-    size, one, fields = np.float32(0), np.float32(1), np.float32(weights.fields)
-    if event.stop - event.first > weights.fields:
+    size, one, least = np.float32(0), np.float32(1), np.float32(fields)
+    if event.stop - event.first > fields:
         for i in features_of(event):
             square = event.x[i] * event.x[i]
             size += square if square < one else one
-    return size if size > fields else fields
+    return size if size > least else least
 
 
 @inline
-def _slowing(weights: Weights, event: Event, usual_size: F32) -> F32:
-    size = _size(weights, event)
-    return usual_size / size if size > usual_size else np.float32(1)
+def _learn_event(model: Bound, optimizer: Optimizer, event: Event, label: F32, weight: F32) -> F32:
+    for gains in model.gains:
+        for lane in range(0, len(gains.gradients), LANES):
+            store(gains.gradients, lane, splat(0))
+    logit, one, (rates, _, scattered) = _logit(model.bias, model.terms, event), np.float32(1), optimizer
+    residual = one / (one + np.exp(-logit - rates.offset)) - label
+    # G gains in proportion to residual², so it loses likewise, and settles at one level at any click rate.
+    # A heavy event is still only one observation, and an event of no weight is none.
+    kept = one - rates.forgetting * residual * residual * (weight if weight < one else one)
+    factor_l2 = rates.l2 + rates.shrink * weight * residual * residual
+    update = Update(weight * residual, kept, factor_l2, _size(event, model.fields), rates, scattered)
+    scattered.places[0], scattered.gradients[0] = 0, update.error
+    step_scattered(model.bias, scattered, 1, StepSizes(rates.bias, np.float32(0), kept, rates.bias_newton), False)
+    _step(model.terms, rates.cross, event, update)
+    for gains in model.gains:  # last, because the other gradients are taken at the gains that gave the score
+        step_gains(gains, update)
+    return logit
 
 
 @inline
-def _update_crosses(
-    weights: Weights, work: Workspace, event: Event, error: F32, kept: F32, l2: F32, rates: Rates
-) -> None:
-    slowing, scale, zero = _slowing(weights, event, rates.cross_size), np.float32(PRODUCT_SCALE), np.float32(0)
-    rule = Rule(slowing * rates.cross, scale * l2, kept, zero)
-    if weights.model == POLY2:
-        update_pairs(weights, work, event, error, Rule(slowing * rule.rate, rates.l2, kept, zero))
-    elif _is_square(weights, event):
-        update_blocks(weights, work, scale * error, rule)
-    elif weights.model == FFM:
-        update_lists(weights, work, event, scale * error, rule)
-    elif weights.model == FM:
-        update_fm(weights, work, event, scale * error, rule)
-
-
-@inline
-def _update_the_rest(weights: Weights, work: Workspace, event: Event, error: F32, kept: F32, rates: Rates) -> None:
-    slowing, zero = _slowing(weights, event, rates.linear_size), np.float32(0)
-    update_bias(weights, work, error, Rule(rates.bias, zero, kept, rates.bias_newton))
-    update_linear(
-        weights, work, event, error, Rule(slowing * rates.linear, rates.l2, kept, slowing * rates.linear_newton)
-    )
-    # Last, because the other gradients are taken at the gains that gave the score.
-    gains, parts, width = weights.gains.shape
-    for gain in range(1 if weights.model == LR else gains):
-        for lane in range(0, width, LANES):
-            gradient = splat(np.float32(PRODUCT_SCALE) * error) * load(work.slopes, gain * width + lane)
-            step_gains(weights.gains, gain * parts * width + lane, gradient, Rule(rates.gain, zero, kept, zero))
-
-
-@inline
-def _admit_new(table: Table, weights: Weights, event: Event, new: Rows) -> int:
-    """Give each unseen feature a row of zeros. Lists those features in `new`, and returns their count."""
+def _admit_new(table: Table, event: Event, unseen: NDArray[np.bool_], new: Rows) -> int:
+    """Give each unseen feature a row. Lists those features in `new`, and returns their count."""
     count = 0
     for i in features_of(event):
         use(table, event.row[i])
         new[np.uint64(count)] = i
         count += event.row[i] == 0
-    for at in range(count):
-        event.row[new[at]] = row = np.uint32(admit(table, event.key[new[at]], event.row[event.first : event.stop]))
-        clear_row(weights, row)
+    for i in new[:count]:
+        event.row[i], unseen[i] = admit(table, event.key[i], event.row[event.first : event.stop]), True
     return count
 
 
 @kernel
-def score(table: Table, weights: Weights, work: Workspace, batch: Batch, rows: Rows, logits: Floats) -> None:
+def score(table: Table, bias: Floats, terms: Terms, batch: Batch, rows: Rows, logits: Floats) -> None:
     for number in range(-1, len(logits)):
         if number + 1 < len(logits):
-            _find_rows(table, weights, event_of(batch, rows, number + 1))
+            _find_rows(table, terms, event_of(batch, rows, number + 1), False)
             if number < 0:  # each later event's rows are fetched during the one before
-                prefetch_factors(weights, event_of(batch, rows, 0))
+                _prefetch_first(terms, event_of(batch, rows, 0))
         if number >= 0:
-            logits[number] = np.nan if batch.reason[number] else _logit(weights, work, event_of(batch, rows, number))
+            logits[number] = np.nan if batch.reason[number] else _logit(bias, terms, event_of(batch, rows, number))
 
 
 @kernel
-def learn(
-    table: Table, weights: Weights, work: Workspace, start: Start, rates: Rates, batch: Batch, trace: Trace, new: Rows
-) -> None:
+def learn(table: Table, model: Bound, optimizer: Optimizer, batch: Batch, trace: Trace, new: Rows) -> None:
     """`new` has room to list any one event's features."""
     logits, rows = trace.logits, trace.rows
-    _find_rows(table, weights, event_of(batch, rows, 0))
+    _find_rows(table, model.terms, event_of(batch, rows, 0), True)
     for number in range(len(logits)):
         event = event_of(batch, rows, number)
-        admitted = _admit_new(table, weights, event, new)
+        admitted = new[: _admit_new(table, event, trace.unseen, new)]
+        for i in admitted:
+            clear_row(optimizer.row_arrays, rows[i])
         # The table is now as the next event will find it, so its rows can be fetched while this one is learned.
         if number + 1 < len(logits):
-            _find_rows(table, weights, event_of(batch, rows, number + 1))
-        if batch.reason[number]:
-            logits[number] = np.nan
-            continue
-        logits[number] = _logit(weights, work, event)
-        error, kept, l2 = _error(batch, number, logits[number], rates)
-        _update_crosses(weights, work, event, error, kept, l2, rates)
-        _update_the_rest(weights, work, event, error, kept, rates)
+            _find_rows(table, model.terms, event_of(batch, rows, number + 1), True)
+        if not batch.reason[number]:
+            logits[number] = _learn_event(model, optimizer, event, batch.label[number], batch.weight[number])
         # Only now, so that a new feature adds nothing to the score, just as in a snapshot that lacks it.
-        for at in range(admitted):
-            add_starting_factors(weights, start, rows[new[at]], batch.key[new[at]])
-            trace.unseen[new[at]] = True
+        for i in admitted:
+            add_noise(optimizer.row_arrays, rows[i], batch.key[i])
 
 
 @kernel
-def learn_alongside(
-    weights: Weights, work: Workspace, rates: Rates, batch: Batch, trace: Trace, logits: Floats
-) -> None:
-    """As an LR, in the rows that another model has just found."""
-    for number in range(len(logits)):
-        if batch.reason[number]:
-            logits[number] = np.nan
-            continue
+def learn_alongside(model: Bound, optimizer: Optimizer, batch: Batch, trace: Trace) -> None:
+    """In the rows that another model has just found."""
+    for number in range(len(trace.logits)):
+        if not batch.reason[number]:
+            event, last = event_of(batch, trace.rows, number), len(trace.rows)
+            ahead = part_of(event, event.first + _FEATURES_AHEAD, min(event.stop + _FEATURES_AHEAD, last))
+            prefetch_next(model.terms, ahead)
+            for i in features_of(event):
+                if trace.unseen[i]:
+                    clear_row(optimizer.row_arrays, event.row[i])
+            trace.logits[number] = _learn_event(model, optimizer, event, batch.label[number], batch.weight[number])
+
+
+@kernel
+def admit_events(table: Table, batch: Batch, trace: Trace, new: Rows) -> None:
+    """Leaves the table, `trace.rows` and `trace.unseen` as learning the batch would. No weight is touched."""
+    for number in range(len(batch.reason)):
         event = event_of(batch, trace.rows, number)
-        for i in features_of(event):
-            prefetch(weights.linear, 2 * trace.rows[min(int(np.int64(i)) + _FEATURES_AHEAD, len(trace.rows) - 1)])
-            if trace.unseen[i]:
-                clear_row(weights, event.row[i])
-        logits[number] = clipped(_linear_logit(weights, work, event))
-        error, kept, _ = _error(batch, number, logits[number], rates)
-        _update_the_rest(weights, work, event, error, kept, rates)
+        look_up(table, event.key, event.row, event.first, event.stop)
+        _admit_new(table, event, trace.unseen, new)

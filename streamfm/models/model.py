@@ -1,7 +1,5 @@
 """A model's table and weights, behind a few verbs."""
 
-import math
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,26 +8,14 @@ from numpy.typing import NDArray
 
 from streamfm.errors import StreamfmError
 from streamfm.features.batch import Batch
-from streamfm.models.factors import start_rows
-from streamfm.models.kernels import Trace, learn, score
+from streamfm.models.adagrad import Scattered
+from streamfm.models.kernels import Optimizer, Trace, learn, score
 from streamfm.models.memory import available_memory, readable_size
-from streamfm.models.placing import place_factors
 from streamfm.models.shadow import Shadow
 from streamfm.models.shape import Rates, Shape
-from streamfm.models.table import BYTES_PER_ROW, MAX_ROWS, USES, Table, enter_keys, remove_keys
-from streamfm.models.weights import (
-    ACCUMULATOR,
-    FACTOR_GAIN,
-    LINEAR_GAIN,
-    VALUE,
-    Floats,
-    Start,
-    Weights,
-    Workspace,
-    from_lanes,
-    lanes_of,
-    row_width,
-)
+from streamfm.models.table import BYTES_PER_ROW, MAX_ROWS, USES, Keys, Table, enter_keys, remove_keys
+from streamfm.models.terms.base import Layout
+from streamfm.models.weights import ACCUMULATOR, VALUE, Floats, Rows, Weights, start_rows
 
 Tensors = dict[str, NDArray[Any]]
 
@@ -43,11 +29,12 @@ def is_finite(tensors: Tensors) -> bool:
 
 
 def row_bytes(shape: Shape) -> int:
-    return BYTES_PER_ROW + _WEIGHT_BYTES * (1 + (shape.model != "lr") + row_width(shape))  # with the shadow's
+    weights = sum(parameter.width or 1 for parameter in shape.parameters(Layout.ROW))
+    return BYTES_PER_ROW + _WEIGHT_BYTES * (weights + shape.has_pairs)  # with the shadow's
 
 
-def pair_bytes(shape: Shape) -> int:
-    return (_WEIGHT_BYTES + 4) * shape.pair_count  # with a copy as last published
+def slot_bytes(shape: Shape) -> int:
+    return (_WEIGHT_BYTES + 4) * sum(each.slots for each in shape.parameters())  # with a copy as last published
 
 
 def check_budget(budget: int) -> None:
@@ -61,38 +48,38 @@ def check_budget(budget: int) -> None:
 def rows_within(shape: Shape, budget: int) -> int:
     """How many rows a learner can have in this many bytes."""
     check_budget(budget)
-    pairs = pair_bytes(shape)
-    least = pairs + 2 * shape.fields * row_bytes(shape)
+    slots = slot_bytes(shape)
+    least = slots + 2 * shape.fields * row_bytes(shape)
     if budget < least:
         raise StreamfmError(f"this model needs at least {readable_size(least)} of memory: raise --memory")
-    return min((budget - pairs) // row_bytes(shape), MAX_ROWS)
+    return min((budget - slots) // row_bytes(shape), MAX_ROWS)
 
 
 class Model:
-    """Any number of threads may score at once, while none learns or loads."""
+    """A table of keys and their weights. Any number of threads may score at once, while none learns or loads."""
 
     def __init__(self, shape: Shape, capacity: int, *, learning: bool, seed: int = 0, shadowed: bool = False) -> None:
         self.shape = shape
         self.table = Table.allocate(capacity)
-        self.weights = Weights.allocate(shape, capacity, learning)
-        self.shadow = Shadow(shape.fields, capacity) if shadowed and shape.model != "lr" else None
+        self.weights = Weights(shape, capacity, seed if learning else None)
+        self.shadow = Shadow(shape.fields, capacity) if shadowed and shape.has_pairs else None
         """It is stored with the accumulators."""
-        self.piece_pairs = _PIECE_BYTES // _WEIGHT_BYTES
+        self.piece_slots = _PIECE_BYTES // _WEIGHT_BYTES
         self.piece_rows = 2 * _PIECE_BYTES // row_bytes(shape)
-        self.start = Start.of(shape, seed) if learning else None
-        self._threads = threading.local()
-        self._lanes = lanes_of(shape)
+        self._scattered = Scattered.allocate() if learning else None
         self._free_rows = np.zeros(0, np.uint32)
 
     @property
     def served_bytes(self) -> int:
         """The size of what a scorer loads."""
-        return self.table.rows * (8 + 4 * (1 + math.prod(self.shape.factor_shape))) + 4 * self.shape.pair_count
+        row = 8 + 4 * sum(parameter.size for parameter in self.shape.parameters(Layout.ROW))
+        return self.table.rows * row + 4 * sum(parameter.slots for parameter in self.shape.parameters())
 
     def score(self, batch: Batch) -> Floats:
         """Each event's logit; NaN for a rejected one."""
         rows, logits = np.zeros(len(batch.key), np.uint32), np.empty(len(batch.reason), np.float32)
-        score(self.table, self.weights, self._workspace(), batch, rows, logits)
+        bound = self.weights.bound()
+        score(self.table, bound.bias, bound.terms, batch, rows, logits)
         return logits
 
     def learn(self, batch: Batch, rates: Rates) -> Floats:
@@ -100,30 +87,34 @@ class Model:
         return self.learn_traced(batch, rates).logits
 
     def learn_traced(self, batch: Batch, rates: Rates) -> Trace:
-        assert self.start is not None
-        features = len(batch.key)
-        trace = Trace(np.empty(len(batch.reason), np.float32), np.zeros(features, np.uint32), np.zeros(features, bool))
+        assert self._scattered is not None
+        trace, optimizer = Trace.allocate(batch), Optimizer(rates, self.weights.row_arrays, self._scattered)
         if len(batch.reason):
-            self.table, new = self.table.with_room(features), np.empty(features + 1, np.uint32)
-            learn(self.table, self.weights, self._workspace(), self.start, rates, batch, trace, new)
+            self.table, new = self.table.with_room(len(batch.key)), np.empty(len(batch.key) + 1, np.uint32)
+            learn(self.table, self.weights.bound(), optimizer, batch, trace, new)
         return trace
 
     def export(self, part: int) -> Iterator[Tensors]:
         """Every weight's `VALUE` or `ACCUMULATOR`, in pieces of bounded size. docs/snapshots.md names the tensors."""
         yield self.export_dense(part)
-        for first in range(0, self.shape.pair_count, self.piece_pairs):
-            pairs = self.weights.pairs[first : first + self.piece_pairs, part]
-            yield {"first_pair": np.array([first]), "pairs": pairs.copy()}
+        for parameter in self.shape.parameters(Layout.SLOT):
+            for first in range(0, parameter.slots, self.piece_slots):
+                values = self.weights[parameter.name][first : first + self.piece_slots, part]
+                yield {parameter.slot_tensors[0]: np.array([first]), parameter.name: values.copy()}
         for first in range(1, self.table.rows + 1, self.piece_rows):
             yield self.export_rows(slice(first, min(first + self.piece_rows, self.table.rows + 1)), part)
 
     def export_dense(self, part: int) -> Tensors:
-        return {name: view.copy() for name, view in self._dense(part).items()}
+        tensors = {
+            parameter.name: self.weights.read(parameter, slice(1), part).reshape(parameter.shape or 1)
+            for parameter in self.shape.parameters(Layout.DENSE)
+        } | (self.shadow.dense() if self.shadow and part == ACCUMULATOR else {})
+        return {name: view.copy() for name, view in tensors.items()}
 
-    def export_rows(self, rows: slice | NDArray[np.uint32], part: int) -> Tensors:
-        tensors: Tensors = {"w": self.weights.linear[rows, part]}
-        if self.shape.k:
-            tensors["v"] = from_lanes(self.shape, self.weights.factors[rows, part])
+    def export_rows(self, rows: slice | Rows, part: int) -> Tensors:
+        tensors: Tensors = {
+            each.name: self.weights.read(each, rows, part) for each in self.shape.parameters(Layout.ROW)
+        }
         tensors |= {"key": self.table.keys[rows]} if part == VALUE else {"uses": self.table.uses[rows] & USES}
         if self.shadow and part == ACCUMULATOR:
             tensors |= self.shadow.export_rows(rows)
@@ -137,24 +128,24 @@ class Model:
             self._free_rows = np.concatenate([self._free_rows, rows[rows > 0]])
         rows = self._place(values["key"]) if "key" in values else self._free_rows[:0]
         for part, tensors in enumerate([values] if state is None else [values, state]):
-            for name, view in self._dense(part).items():
-                if name in tensors:
-                    view[:] = tensors[name]
-            if "pair_slots" in tensors:
-                self.weights.pairs[tensors["pair_slots"], part] = tensors["pairs"]
-            elif "pairs" in tensors:
-                first = int(tensors["first_pair"][0])
-                self.weights.pairs[first : first + len(tensors["pairs"]), part] = tensors["pairs"]
-            if "w" in tensors:
-                self.weights.linear[rows, part] = tensors["w"]
-            if "v" in tensors:
-                if part == ACCUMULATOR:
-                    self.weights.factors[rows, part] = 1  # in the padding too, where a step would else be 0/0
-                place_factors(self.weights.factors, part, rows, self._lanes, tensors["v"])
-            if "uses" in tensors:
-                self.table.uses[rows] = tensors["uses"]
-                if self.shadow:
-                    self.shadow.load_rows(rows, tensors)
+            for parameter in self.shape.parameters():
+                if parameter.name not in tensors:
+                    continue
+                places: Any = rows if parameter.layout is Layout.ROW else slice(1)
+                if parameter.layout is Layout.SLOT:
+                    first, listed = (tensors.get(name) for name in parameter.slot_tensors)
+                    places = listed if first is None else slice(first[0], first[0] + len(tensors[parameter.name]))
+                self.weights.write(parameter, places, part, tensors[parameter.name])
+        if state and "uses" in state:
+            self.table.uses[rows] = state["uses"]
+        if state and self.shadow:
+            self.shadow.load(rows, state)
+
+    def add_keys(self, keys: Keys) -> None:
+        """Give the unseen ones rows as a new feature's are, evicting none."""
+        if len(new := np.unique(keys[self.table.rows_of(keys) == 0])):
+            values, state = self.starting_rows(new)
+            self.load(values | {"key": new}, state | {"uses": np.ones(len(new), np.uint8)})
 
     def copy(self, pause: Callable[[], None]) -> "Model":
         """Of a model that only scores. Calls `pause` after each small step."""
@@ -167,20 +158,19 @@ class Model:
                 pause()
         return twin
 
-    def starting_factors(self, keys: NDArray[np.uint64]) -> Floats:
-        """The v that these keys would start from."""
-        assert self.start is not None
-        scratch = Weights.allocate(self.shape, len(keys), learning=True)
-        start_rows(scratch, self.start, np.arange(len(keys), dtype=np.uint32), keys.copy())
-        return from_lanes(self.shape, scratch.factors[:-1, VALUE])
+    def starting_rows(self, keys: Keys) -> tuple[Tensors, Tensors]:
+        """The values and the accumulators that these keys would start from."""
+        scratch, by_row = Weights(self.shape, len(keys), self.weights.seed), self.shape.parameters(Layout.ROW)
+        start_rows(scratch.row_arrays, np.arange(len(keys), dtype=np.uint32), keys.copy())
+        values: Tensors = {each.name: scratch.read(each, slice(len(keys)), VALUE) for each in by_row}
+        return values, {name: np.ones_like(tensor) for name, tensor in values.items()}
 
     def _arrays(self, used: slice) -> list[NDArray[np.uint8]]:
-        table, weights = self.table, self.weights
-        by_row = table.keys[used], weights.linear[used], weights.factors[used]
-        arrays: list[NDArray[Any]] = [table.slots, table.counters, weights.bias, weights.gains, weights.pairs, *by_row]
+        arrays: list[NDArray[Any]] = [self.table.slots, self.table.counters, self.table.keys[used]]
+        arrays += [self.weights[p.name][used if p.layout is Layout.ROW else ...] for p in self.shape.parameters()]
         return [array.ravel().view(np.uint8) for array in arrays]
 
-    def _place(self, keys: NDArray[np.uint64]) -> NDArray[np.uint32]:
+    def _place(self, keys: Keys) -> Rows:
         """Each key's row. New keys get the rows of evicted ones, and after that the next unused."""
         rows = self.table.rows_of(keys)
         new, free = np.flatnonzero(rows == 0), self._free_rows
@@ -196,17 +186,3 @@ class Model:
         self.table.counters["rows"] += len(added)
         enter_keys(self.table, keys[added], rows[added])
         return rows
-
-    def _dense(self, part: int) -> dict[str, Floats]:
-        gains = self.weights.gains[:, part, : self.shape.fields]
-        return {
-            "bias": self.weights.bias[:, part],
-            "w_gain": gains[LINEAR_GAIN],
-            "v_gain": gains[FACTOR_GAIN],
-        } | (self.shadow.dense() if self.shadow and part == ACCUMULATOR else {})
-
-    def _workspace(self) -> Workspace:
-        if not hasattr(self._threads, "workspace"):
-            self._threads.workspace = Workspace.allocate(self.shape)
-        workspace: Workspace = self._threads.workspace
-        return workspace

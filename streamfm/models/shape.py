@@ -1,51 +1,74 @@
 """What is fixed for a model's life, and the learning rates that follow from it."""
 
 import math
-from typing import Any, Literal, NamedTuple
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import msgspec
 import numpy as np
 
-ModelName = Literal["lr", "poly2", "fm", "ffm"]
+from streamfm.models.terms import MODELS
+from streamfm.models.terms.base import BIAS, Layout, Parameter, Term
 
-DEFAULT_K = {"fm": 16, "ffm": 4}
-DEFAULT_PAIR_BITS = 22
+if TYPE_CHECKING:
+    ModelName = str
+else:
+    ModelName = Literal[tuple(MODELS)]
+
 # How much squared error an accumulator remembers: about as many clicks. float32 resolves little more.
 HORIZON = 1 << 20
 
 
 class Shape(msgspec.Struct, frozen=True):
+    """Which model it is, and how large."""
+
     model: ModelName
     fields: int
     k: int = 0
-    """The length of a factor vector; 0 for LR and POLY2."""
+    """The length of a factor vector; 0 if no term has factors."""
     pair_bits: int = 0
-    """POLY2 has 2**pair_bits pair weights; 0 for the others."""
+    """There are 2**pair_bits hashed pair weights; 0 if no term has any."""
 
     @classmethod
-    def of(cls, model: Any, fields: int, memory: int, k: int | None, pair_bits: int | None) -> "Shape":
-        k = k or DEFAULT_K[model] if model in DEFAULT_K else 0
-        within_half_the_budget = max(memory.bit_length() - 6, 4)
-        pair_bits = pair_bits or min(DEFAULT_PAIR_BITS, within_half_the_budget)
-        return cls(model, fields, k, pair_bits if model == "poly2" else 0)
+    def of(cls, model: ModelName, fields: int, memory: int, k: int | None, pair_bits: int | None) -> "Shape":
+        kinds = [_term_class(name) for name in MODELS[model]]
+        default_k = min((kind.default_k for kind in kinds if kind.default_k), default=0)
+        return cls(model, fields, default_k and (k or default_k), max(t.pair_bits(pair_bits, memory) for t in kinds))
+
+    @property
+    def term_names(self) -> tuple[str, ...]:
+        return MODELS[self.model]
+
+    @property
+    def terms(self) -> list[Term]:
+        return _terms_of(self)
 
     @property
     def has_pairs(self) -> bool:
-        return self.model != "lr"
+        return any(term.has_pairs for term in self.terms)
 
     @property
     def halved_tensors(self) -> tuple[str, ...]:
         """Those that a delta may hold at half precision."""
-        return "v", "pairs"
+        return tuple(parameter.name for parameter in self.parameters() if parameter.is_halved)
 
-    @property
-    def factor_shape(self) -> tuple[int, ...]:
-        """The shape of one feature's v."""
-        return (self.fields, self.k) if self.model == "ffm" else (self.k,)
+    def parameters(self, layout: Layout | None = None) -> list[Parameter]:
+        every = [BIAS, *(parameter for term in self.terms for parameter in term.parameters.values())]
+        return [parameter for parameter in every if layout in (None, parameter.layout)]
 
-    @property
-    def pair_count(self) -> int:
-        return 1 << self.pair_bits if self.model == "poly2" else 0
+
+def _term_class(name: str) -> type[Term]:
+    kind: type[Term] = import_module(f"streamfm.models.terms.{name}").TERM
+    return kind
+
+
+@cache
+def _terms_of(shape: Shape) -> list[Term]:
+    terms = list[Term]()
+    for name in shape.term_names:
+        terms.append(_term_class(name)(name, shape, terms))
+    return terms
 
 
 class Rates(NamedTuple):
@@ -53,8 +76,8 @@ class Rates(NamedTuple):
 
     bias: np.float32
     linear: np.float32
-    cross: np.float32
-    """For v, or for POLY2's pair weights."""
+    cross: tuple[np.float32, ...]
+    """For each term's factors or pair weights."""
     gain: np.float32
     l2: np.float32
     offset: np.float32 = np.float32(0)
@@ -68,7 +91,7 @@ class Rates(NamedTuple):
     cross_size: np.float32 = np.float32(math.inf)
     """The size of event, Σ min(x², 1), that a rate suits. Steps shrink in proportion for a larger one."""
     shrink: np.float32 = np.float32(0)
-    """A further L2 penalty on v, per unit of squared error, so that it is as strong at any click rate and weight."""
+    """A further L2 penalty on factors, per unit of squared error, and so as strong at any click rate and weight."""
 
     @classmethod
     def of(
@@ -89,13 +112,12 @@ class Rates(NamedTuple):
         """
         fields = shape.fields
         rates = {"gain": gain_rate, "l2": l2, "offset": offset, "forgetting": 1 / HORIZON if forget else 0}
-        cross = {"lr": 0.0, "poly2": 3 / fields**2, "fm": 1.2 / fields, "ffm": 3.5 / fields}[shape.model]
         rates |= {"bias": 0.05, "bias_newton": 2} if bias_rate is None else {"bias": bias_rate}
         if linear_rate is None:
             rates |= {"linear": 1.2 / fields, "linear_newton": 0.5 / fields, "linear_size": fields}
         else:
             rates["linear"] = linear_rate
-        rates |= (
-            {"cross": cross, "cross_size": fields, "shrink": 0.004} if cross_rate is None else {"cross": cross_rate}
-        )
-        return cls(**{name: np.float32(rate) for name, rate in rates.items()})
+        if cross_rate is None:
+            rates |= {"cross_size": fields, "shrink": 0.004}
+        cross = tuple(np.float32(term.default_rate() if cross_rate is None else cross_rate) for term in shape.terms)
+        return cls(cross=cross, **{name: np.float32(rate) for name, rate in rates.items()})

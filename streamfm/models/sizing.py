@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from streamfm.features.inference.scanning import Column
-from streamfm.models.model import pair_bytes, row_bytes
+from streamfm.models.model import row_bytes, slot_bytes
 from streamfm.models.shape import Shape
 
 _HOURS_IN_A_WEEK = 168
@@ -27,4 +27,4 @@ def rows_needed(columns: Iterable[Column], growth: float) -> tuple[int, int]:
 
 
 def bytes_needed(shape: Shape, rows: int) -> int:
-    return rows * row_bytes(shape) + pair_bytes(shape)
+    return rows * row_bytes(shape) + slot_bytes(shape)

@@ -14,6 +14,9 @@ from numpy.typing import NDArray
 from streamfm.compiled.jit import inline, kernel, outline
 from streamfm.compiled.simd import prefetch
 from streamfm.models.memory import reserve
+from streamfm.models.weights import Rows
+
+Keys = NDArray[np.uint64]
 
 MAX_USES = 15
 LAPS_PER_USE = 8
@@ -34,11 +37,13 @@ BYTES_PER_ROW = _SLOTS_PER_ROW * _SLOT.itemsize + 2 * 8 + 1  # the index, the ke
 
 
 class Table(NamedTuple):
+    """Which key has which row, and how much each row is used."""
+
     slots: NDArray[Any]
     """The index: linear probing, at most half full. A free slot has row 0."""
     room: NDArray[Any]
     """What `slots` is the start of, and can grow into."""
-    keys: NDArray[np.uint64]
+    keys: Keys
     uses: NDArray[np.uint8]
     counters: NDArray[Any]
 
@@ -59,7 +64,7 @@ class Table(NamedTuple):
     def evictions(self) -> int:
         return int(self.counters["evictions"][0])
 
-    def rows_of(self, keys: NDArray[np.uint64]) -> NDArray[np.uint32]:
+    def rows_of(self, keys: Keys) -> Rows:
         """0 for an unseen key."""
         rows = np.empty(len(keys), np.uint32)
         _find_rows(self, keys.copy(), rows)  # writable, like the keys that it was compiled for
@@ -119,15 +124,17 @@ def _remove(table: Table, key: np.uint64) -> None:
 
 
 @inline
-def _prefetch_ahead(table: Table, keys: NDArray[np.uint64], at: int) -> None:
+def _prefetch_ahead(table: Table, keys: Keys, at: int) -> None:
     prefetch(table.slots, _home(table, keys[np.uint64(min(at + _LOOK_AHEAD, len(keys) - 1))]))
 
 
 @inline
-def look_up(table: Table, keys: NDArray[np.uint64], rows: NDArray[np.uint32], first: int, stop: int) -> None:
+def look_up(table: Table, keys: Keys, rows: Rows, first: int, stop: int, to_use: bool = False) -> None:
     for at in range(np.uint64(first), np.uint64(stop)):
         _prefetch_ahead(table, keys, at)
-        rows[at] = table.slots[_slot_of(table, keys[at])].row
+        rows[at] = row = table.slots[_slot_of(table, keys[at])].row
+        if to_use:
+            prefetch(table.uses, row)
 
 
 @inline
@@ -136,7 +143,7 @@ def use(table: Table, row: np.uint32) -> None:
 
 
 @inline
-def _evict(table: Table, spared: NDArray[np.uint32]) -> int:
+def _evict(table: Table, spared: Rows) -> int:
     counters = table.counters[0]
     # `turn` picks the rows that lose a use. It is scrambled, or laps of one length could spare some rows for ever.
     row, turn = counters.hand, np.int64(np.uint64(counters.evictions) * _GOLDEN >> np.uint64(61))
@@ -157,7 +164,7 @@ def _evict(table: Table, spared: NDArray[np.uint32]) -> int:
 
 
 @outline
-def admit(table: Table, key: np.uint64, spared: NDArray[np.uint32]) -> int:
+def admit(table: Table, key: np.uint64, spared: Rows) -> int:
     """Give a new key a row, which is none of the `spared` ones."""
     counters = table.counters[0]
     if counters.rows < len(table.keys) - 1:
@@ -170,12 +177,12 @@ def admit(table: Table, key: np.uint64, spared: NDArray[np.uint32]) -> int:
 
 
 @kernel
-def _find_rows(table: Table, keys: NDArray[np.uint64], rows: NDArray[np.uint32]) -> None:
+def _find_rows(table: Table, keys: Keys, rows: Rows) -> None:
     look_up(table, keys, rows, 0, len(keys))
 
 
 @kernel
-def enter_keys(table: Table, keys: NDArray[np.uint64], rows: NDArray[np.uint32]) -> None:
+def enter_keys(table: Table, keys: Keys, rows: Rows) -> None:
     for at in range(len(keys)):
         _prefetch_ahead(table, keys, at)
         table.keys[rows[at]] = keys[at]
@@ -183,7 +190,7 @@ def enter_keys(table: Table, keys: NDArray[np.uint64], rows: NDArray[np.uint32])
 
 
 @kernel
-def remove_keys(table: Table, keys: NDArray[np.uint64]) -> None:
+def remove_keys(table: Table, keys: Keys) -> None:
     """They must be in the table. Their rows are the caller's to fill, before the index next grows."""
     for at in range(len(keys)):
         _prefetch_ahead(table, keys, at)

@@ -1,46 +1,52 @@
 """Loads the weights of a model that had other fields or another shape."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
 from streamfm.models.model import Model, Tensors
+from streamfm.models.shadow import Shadow
 from streamfm.models.shape import Shape
+from streamfm.models.terms.base import BIAS, Layout, Parameter
+from streamfm.models.weights import ACCUMULATOR, VALUE
+
+
+def _counterparts(new: Shape, old: Shape) -> Iterator[tuple[Parameter, Parameter]]:
+    """In the terms that both have. A term whose weights are hashed otherwise starts afresh, gains and all."""
+    old_terms = {term.name: term.parameters for term in old.terms}
+    for term in new.terms:
+        theirs = old_terms.get(term.name, {})
+        matched = [(ours, theirs[name]) for name, ours in term.parameters.items() if name in theirs]
+        yield from matched if all(to.slots == source.slots for to, source in matched) else []
 
 
 def carry_weights(
     model: Model, pieces: Iterable[tuple[Tensors, Tensors]], old: Shape, shared: list[tuple[int, int]]
 ) -> None:
     """`shared` has the new and the old place of each field that both have. What the old model lacks starts afresh."""
-    new = model.shape
     to_fields, from_fields = np.array(shared, np.int64).reshape(-1, 2).T
-    k = min(old.k, new.k) if old.model == new.model else 0
 
-    def reshaped(tensors: Tensors, factors: np.ndarray | None) -> Tensors:
-        out = {name: tensors[name] for name in tensors.keys() & {"bias", "key", "w", "uses", "shadow_bias", "shadow_w"}}
-        for name in tensors.keys() & (
-            {"w_gain", "v_gain"} if old.model == new.model and old.pair_bits == new.pair_bits else {"w_gain"}
-        ):
-            out[name] = np.ones(new.fields, np.float32)
-            out[name][to_fields] = tensors[name][from_fields]
-        if "pairs" in tensors and old.pair_bits == new.pair_bits:
-            out |= tensors
-        if factors is not None:
-            out["v"] = factors
-            if k and new.model == "ffm":
-                factors[:, to_fields, :k] = tensors["v"][:, from_fields, :k]
-            elif k:
-                factors[:, :k] = tensors["v"][:, :k]
+    def carried(tensors: Tensors, fresh: Tensors) -> Tensors:
+        out = fresh | {name: tensors[name] for name in tensors.keys() & {BIAS.name, "key", "uses", *Shadow.CARRIED}}
+        for to, source in _counterparts(model.shape, old):
+            if source.name not in tensors:
+                continue
+            if to.layout is Layout.SLOT:
+                out[to.slot_tensors[0]] = tensors[source.slot_tensors[0]]
+            if not to.shape:
+                out[to.name] = tensors[source.name]
+                continue
+            rest: list[Any] = list(map(slice, np.minimum(to.shape, source.shape)[to.field_axes :]))
+            here, there = ((..., *np.ix_(*[fields] * to.field_axes), *rest) for fields in (to_fields, from_fields))
+            out[to.name][here] = tensors[source.name][there]
         return out
 
     for values, state in pieces:
-        if "key" not in values or not new.k:
-            model.load(reshaped(values, None), reshaped(state, None))
+        if "key" not in values:
+            fresh = [model.export_dense(part) if BIAS.name in values else {} for part in (VALUE, ACCUMULATOR)]
+            model.load(*map(carried, (values, state), fresh))
             continue
         for first in range(0, len(values["key"]), model.piece_rows):  # the new rows may be far wider
-            some, their_state = (
-                {name: rows[first : first + model.piece_rows] for name, rows in part.items()}
-                for part in (values, state)
-            )
-            factors = model.starting_factors(some["key"])
-            model.load(reshaped(some, factors), reshaped(their_state, np.ones_like(factors)))
+            some = [{name: rows[first : first + model.piece_rows] for name, rows in t.items()} for t in (values, state)]
+            model.load(*map(carried, some, model.starting_rows(some[0]["key"])))

@@ -1,172 +1,170 @@
 """How a model's numbers lie in memory.
 
-Every array has an axis for the `VALUE` of a weight and, in a learner, its `ACCUMULATOR`, so that the two are
-adjacent. An FFM row is k/4 planes, each with four lanes for every field; a plane is an FFM with k = 4.
+Every array is [place, part] or [place, part, lane]. The parts are the `VALUE` of a weight and, in a learner, its
+`ACCUMULATOR`, so that the two are adjacent.
 """
 
-import math
-from typing import NamedTuple, get_args
+import threading
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamfm.compiled.jit import inline
-from streamfm.compiled.simd import LANES, QUAD
-from streamfm.limits import MAX_VALUES
+from streamfm.compiled.jit import inline, kernel
+from streamfm.compiled.simd import LANES, fma, load, splat, store
 from streamfm.models.memory import reserve
-from streamfm.models.shape import ModelName, Shape
+from streamfm.models.shape import Shape
+from streamfm.models.terms.base import BIAS, Layout, Parameter, Role
 
 Floats = NDArray[np.float32]
+Rows = NDArray[np.uint32]
+Terms = tuple[Any, ...]
 
-LR, POLY2, FM, FFM = range(len(get_args(ModelName)))
 VALUE, ACCUMULATOR = 0, 1
-LINEAR_GAIN, FACTOR_GAIN = 0, 1
-START_RANGE = 0.04
-_START_NOISE = 0.03  # in log-odds
-START_STRETCHES = 1 << 14
-PAIRS_AT_ONCE = 1024
-_MOST_LISTED = 2 * MAX_VALUES  # one event's features, with room to spare for that many pairs
+NOISE_OFFSETS = 1 << 14
+
+# Numba has no float16, so each of its bit patterns is looked up.
+_HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
 
 
-def _round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
+class Gains(NamedTuple):
+    """A term's scale for each field, and the derivative of the logit by each."""
+
+    weights: Floats
+    gradients: Floats
 
 
-def row_width(shape: Shape) -> int:
-    """The floats that one feature's v takes up, with padding."""
-    if shape.model == "ffm":
-        return _round_up(shape.fields, QUAD) * _round_up(shape.k, QUAD)
-    return _round_up(shape.k, LANES)
+class Bound(NamedTuple):
+    """A model's weights with one thread's workspace, as kernels take them."""
 
-
-def start_range(fields: int, k: int) -> float:
-    """A new v is uniform in ± this. It is less where the pairs are so many that their noise would blur the score."""
-    products = max(math.comb(fields, 2) * k, 1)
-    return min(START_RANGE, math.sqrt(3 * _START_NOISE / math.sqrt(products)))
-
-
-def from_lanes(shape: Shape, lanes: Floats) -> Floats:
-    """From rows as they lie in memory to rows of `shape.factor_shape`."""
-    if shape.model != "ffm":
-        return lanes[:, : shape.k]
-    rows, fields, k = len(lanes), _round_up(shape.fields, QUAD), _round_up(shape.k, QUAD)
-    padded = lanes.reshape(rows, k // QUAD, fields, QUAD).swapaxes(1, 2).reshape(rows, fields, k)
-    return padded[:, : shape.fields, : shape.k]
-
-
-def lanes_of(shape: Shape) -> NDArray[np.uint32]:
-    """Where in a row each of a feature's factors lies."""
-    return from_lanes(shape, np.arange(row_width(shape), dtype=np.float32)[None]).ravel().astype(np.uint32)
-
-
-class Weights(NamedTuple):
-    model: int
     fields: int
     bias: Floats
-    """[1, part]"""
-    gains: Floats
-    """[gain, part, field]"""
-    linear: Floats
-    """[row, part]"""
-    factors: Floats
-    """[row, part, lane]"""
-    pairs: Floats
-    """[slot, part]"""
-
-    @classmethod
-    def allocate(cls, shape: Shape, capacity: int, learning: bool) -> "Weights":
-        parts = 1 + learning
-        weights = cls(
-            get_args(ModelName).index(shape.model),
-            shape.fields,
-            np.zeros((1, parts), np.float32),
-            np.ones((2, parts, _round_up(shape.fields, LANES)), np.float32),
-            reserve((capacity + 1, parts), np.float32),
-            reserve((capacity + 1, parts, row_width(shape)), np.float32),
-            reserve((shape.pair_count, parts), np.float32),
-        )
-        weights.factors[0, ACCUMULATOR:] = weights.bias[:, ACCUMULATOR:] = weights.pairs[:, ACCUMULATOR:] = 1
-        return weights
+    gains: tuple[Gains, ...]
+    terms: Terms
 
 
-class Event(NamedTuple):
-    """The features `first:stop` of a batch, with their rows."""
+class RowArray(NamedTuple):
+    """Weights by row. A new row is a stretch of `noise`, chosen by its key, times `mask`, which keeps padding zero."""
 
-    field: NDArray[np.uint16]
-    key: NDArray[np.uint64]
-    x: Floats
-    row: NDArray[np.uint32]
-    first: int
-    stop: int
-
-
-@inline
-def features_of(event: Event) -> range:
-    """Unsigned, which spares every index a check for being negative."""
-    return range(np.uint64(event.first), np.uint64(event.stop))
-
-
-class Scattered(NamedTuple):
-    """Weights from all over a table, copied side by side to be worked on sixteen at a time."""
-
-    places: NDArray[np.uint32]
-    gradients: Floats
-    values: Floats
-    accumulators: Floats
-    upcoming: NDArray[np.uint32]
-    """Places that are only prefetched, and so need not be valid."""
-
-
-class Lined(NamedTuple):
-    """For `poly2`: an event's features, side by side."""
-
-    keys: NDArray[np.uint32]
-    scales: Floats
-    partners: Floats
-
-
-class Workspace(NamedTuple):
-    """What the forward pass leaves for the update. Each thread needs its own."""
-
-    slopes: Floats
-    """[gain, field]: the derivative of the score by each gain."""
-    sums: Floats
-    """Σ x v, over the event in FM and over each field in FFM. `ffm_blocks` sums its products here."""
-    partners: Floats
-    """For `ffm_lists`: what a feature's v is multiplied by, in one row for each field."""
-    starts: NDArray[np.int64]
-    """For `ffm_blocks`: where each field's row starts in this event and in the next, and its s."""
-    upcoming: NDArray[np.int64]
-    scales: Floats
-    scattered: Scattered
-    lined: Lined
-
-    @classmethod
-    def allocate(cls, shape: Shape) -> "Workspace":
-        fields = _round_up(shape.fields, QUAD) if shape.model == "ffm" else 1
-        gradients, values, accumulators, scales, partners = np.zeros((5, _MOST_LISTED), np.float32)
-        places, upcoming, keys = np.zeros((3, _MOST_LISTED), np.uint32)
-        return cls(
-            np.zeros((2, _round_up(shape.fields, LANES)), np.float32),
-            reserve((fields * row_width(shape),), np.float32),
-            reserve((fields * row_width(shape),), np.float32),
-            np.zeros(fields, np.int64),
-            np.zeros(fields, np.int64),
-            np.zeros(fields, np.float32),
-            Scattered(places, gradients, values, accumulators, upcoming),
-            Lined(keys, scales, partners),
-        )
-
-
-class Start(NamedTuple):
-    """A new row's v is a stretch of `noise`, chosen by its key, times `mask`, which keeps the padding zero."""
-
+    weights: Floats
     noise: Floats
     mask: Floats
 
     @classmethod
-    def of(cls, shape: Shape, seed: int) -> "Start":
-        limit = start_range(shape.fields, shape.k)
-        noise = np.random.default_rng(seed).uniform(-limit, limit, START_STRETCHES + row_width(shape))
-        mask = np.isin(np.arange(row_width(shape)), lanes_of(shape))
-        return cls(noise.astype(np.float32), mask.astype(np.float32))
+    def of(cls, parameter: Parameter, weights: Floats, seed: int) -> "RowArray":
+        limit, width = parameter.start_range, parameter.width
+        noise = np.random.default_rng(seed).uniform(-limit, limit, NOISE_OFFSETS + width if width else 0)
+        mask = np.zeros(width, np.float32)
+        mask[parameter.lanes if width else []] = 1
+        return cls(np.atleast_3d(weights), noise.astype(np.float32), mask)
+
+
+class Weights(dict[str, Floats]):
+    """The array of each of a model's parameters, by name. Without a seed it only scores."""
+
+    def __init__(self, shape: Shape, capacity: int, seed: int | None) -> None:
+        self.shape, self.seed, self._threads = shape, seed, threading.local()
+        for parameter in shape.parameters():
+            places = {Layout.DENSE: 1, Layout.ROW: capacity + 1, Layout.SLOT: parameter.slots}[parameter.layout]
+            size = places, 1 + (seed is not None), *([parameter.width] if parameter.width else [])
+            is_dense = parameter.layout is Layout.DENSE
+            array = np.full(size, parameter.start, np.float32) if is_dense else reserve(size, np.float32)
+            array[: 1 if parameter.layout is Layout.ROW else None, ACCUMULATOR:] = 1
+            self[parameter.name] = array
+        by_row = shape.parameters(Layout.ROW)
+        self.row_arrays = tuple(
+            RowArray.of(parameter, self[parameter.name], seed + sum(other.width > 0 for other in by_row[:at]))
+            for at, parameter in enumerate(by_row)
+            if seed is not None
+        )
+
+    def bound(self, workspace: str = "first") -> Bound:
+        """For this thread. Each name has a workspace of its own."""
+        known: dict[str, Bound] = self._threads.__dict__
+        if workspace not in known:
+            gains = {
+                gain.name: Gains(self[gain.name], np.zeros(gain.width, np.float32))
+                for gain in self.shape.parameters()
+                if gain.role is Role.GAIN
+            }
+            terms = tuple(
+                term.bind({own: gains.get(each.name, self[each.name]) for own, each in term.parameters.items()})
+                for term in self.shape.terms
+            )
+            known[workspace] = Bound(self.shape.fields, self[BIAS.name], tuple(gains.values()), terms)
+        return known[workspace]
+
+    def read(self, parameter: Parameter, places: slice | NDArray[Any], part: int) -> Floats:
+        """In the stored shape. It may be a view."""
+        values = self[parameter.name][places, part]
+        return np.ascontiguousarray(parameter.unpack(values) if parameter.width else values)
+
+    def write(self, parameter: Parameter, places: Any, part: int, values: NDArray[Any]) -> None:
+        array = self[parameter.name]
+        if not parameter.width:
+            array[places, part] = values
+        elif parameter.layout is Layout.DENSE:
+            array[0, part, parameter.lanes] = values.ravel()
+        else:  # by a kernel, with no copy in between and without holding the GIL
+            if part == ACCUMULATOR:
+                array[places, part] = 1  # in the padding too, where a step would else be 0/0
+            flat = np.ascontiguousarray(values).reshape(len(places), parameter.size)
+            flat.flags.writeable = False  # so that each kernel is compiled once
+            if flat.dtype == np.float16:
+                _write_halves(array, part, places, parameter.lanes, flat.view(np.uint16), _HALVES)
+            else:
+                _write(array, part, places, parameter.lanes, flat)
+
+
+@kernel
+def _write(array: Floats, part: int, rows: Rows, lanes: Rows, values: Floats) -> None:
+    for at in range(len(rows)):
+        row, source = array[rows[at], part], values[at]
+        for number in range(len(lanes)):
+            row[lanes[number]] = source[number]
+
+
+@kernel
+def _write_halves(array: Floats, part: int, rows: Rows, lanes: Rows, bits: NDArray[np.uint16], halves: Floats) -> None:
+    for at in range(len(rows)):
+        row, source = array[rows[at], part], bits[at]
+        for number in range(len(lanes)):
+            row[lanes[number]] = halves[source[number]]
+
+
+@inline
+def gain_of(gains: Gains, field: int) -> np.float32:
+    return np.float32(gains.weights[0, VALUE, field])
+
+
+@inline
+def row_start(weights: Floats, row: np.uint32) -> int:
+    """As a flat index."""
+    return int(row * weights.shape[1] * weights.shape[2])
+
+
+@inline
+def clear_row(arrays: tuple[RowArray, ...], row: np.uint32) -> None:
+    """Its weights become zero, with fresh accumulators."""
+    for weights, _, mask in arrays:
+        at = row_start(weights, row)
+        weights[row, VALUE, 0], weights[row, ACCUMULATOR, 0] = 0, 1
+        for lane in range(at, at + len(mask), LANES):
+            store(weights, lane, splat(0))
+            store(weights, lane + len(mask), splat(1))
+
+
+@inline
+def add_noise(arrays: tuple[RowArray, ...], row: np.uint32, key: np.uint64) -> None:
+    for weights, noise, mask in arrays:
+        at, offset = row_start(weights, row), np.int64(key % np.uint64(NOISE_OFFSETS))
+        for lane in range(0, len(mask), LANES):
+            store(weights, at + lane, fma(load(noise, offset + lane), load(mask, lane), load(weights, at + lane)))
+
+
+@kernel
+def start_rows(arrays: tuple[RowArray, ...], rows: Rows, keys: NDArray[np.uint64]) -> None:
+    """Make them as they are when these keys are first seen."""
+    for at in range(len(rows)):
+        clear_row(arrays, rows[at])
+        add_noise(arrays, rows[at], keys[at])

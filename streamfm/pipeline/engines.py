@@ -19,7 +19,7 @@ from streamfm.sources.objects import chunks_of
 def check_engine(settings: ModelSettings) -> None:
     if settings.engine == "torch":
         require_torch("--engine torch")
-        from streamfm.torch.engine.mirror import device_named
+        from streamfm.torch.engine.device import device_named
 
         device_named(settings.device)
     elif settings.device != "cpu":

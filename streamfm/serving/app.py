@@ -12,10 +12,10 @@ from starlette.types import ASGIApp
 
 from streamfm.errors import RejectedEvents, StreamfmError
 from streamfm.features.json.envelope import EnvelopeReader
+from streamfm.serving.loaded import LoadedSnapshot, Observer
 from streamfm.serving.metrics import ScorerMetrics
 from streamfm.serving.openapi import describe_api
 from streamfm.serving.scorer import Scorer
-from streamfm.serving.version import Version, Watch
 from streamfm.settings import HttpSettings
 from streamfm.web.endpoint import Endpoint
 from streamfm.web.service import json_response, service
@@ -32,11 +32,11 @@ class _OneEvent(msgspec.Struct, forbid_unknown_fields=True, gc=False):
 _read_one_event = msgspec.json.Decoder(_OneEvent).decode
 
 
-def _score_one(version: Version, watch: Watch, body: bytes) -> dict[str, Any] | None:
+def _score_one(loaded: LoadedSnapshot, observe: Observer, body: bytes) -> dict[str, Any] | None:
     """The reply, if the body is one sound record on one line. Making spans for it takes longer than scoring it."""
     try:
         event = bytes(_read_one_event(body).events[0])
-        return None if b"\n" in event else {"scores": version.score(event, watch=watch).tolist()}
+        return None if b"\n" in event else {"scores": loaded.score(event, observe=observe).tolist()}
     except (msgspec.DecodeError, RecursionError, UnicodeError, StreamfmError):
         return None
 
@@ -46,9 +46,9 @@ class _Operation(NamedTuple):
 
     name: str
     is_list: dict[str, bool]
-    """The body's members, in the order that `run` takes them after the version and the watch."""
+    """The body's members, in the order that `run` takes them after the loaded and the observe."""
     run: Callable[..., dict[str, Any]]
-    shortcut: Callable[[Version, Watch, bytes], dict[str, Any] | None] | None = None
+    shortcut: Callable[[LoadedSnapshot, Observer, bytes], dict[str, Any] | None] | None = None
 
     @property
     def usage(self) -> str:
@@ -60,17 +60,17 @@ _OPERATIONS = (
     _Operation(
         "score",
         {"events": True},
-        lambda version, watch, events: {"scores": version.score(events, limited=True, watch=watch).tolist()},
+        lambda loaded, observe, events: {"scores": loaded.score(events, limited=True, observe=observe).tolist()},
         _score_one,
     ),
     _Operation(
         "rank",
         {"context": False, "candidates": True},
-        lambda version, watch, context, candidates: {
-            "scores": version.rank(context, candidates, limited=True, watch=watch).tolist()
+        lambda loaded, observe, context, candidates: {
+            "scores": loaded.rank(context, candidates, limited=True, observe=observe).tolist()
         },
     ),
-    _Operation("explain", {"event": False}, lambda version, _, event: version.explain(event)),
+    _Operation("explain", {"event": False}, lambda loaded, _, event: loaded.explain(event)),
 )
 
 
@@ -82,7 +82,7 @@ def scoring_app(scorer: Scorer, settings: HttpSettings, metrics: ScorerMetrics |
     read_envelope(b"{}")
 
     def why_unready() -> str | None:
-        if scorer.version is None:
+        if scorer.loaded is None:
             return _NO_MODEL
         return "another worker has no snapshot loaded yet" if metrics.workers("loading") else None
 
@@ -95,32 +95,32 @@ def scoring_app(scorer: Scorer, settings: HttpSettings, metrics: ScorerMetrics |
 
 
 def _endpoint(operation: _Operation, scorer: Scorer, read_envelope: EnvelopeReader, metrics: ScorerMetrics) -> Endpoint:
-    count_events, watch = metrics.events.labels(operation.name).inc, metrics.fields.observe
+    count_events, observe = metrics.events.labels(operation.name).inc, metrics.fields.observe
     _, is_list, run, shortcut = operation
 
-    def answer_in_full(version: Version, body: bytes) -> tuple[int, dict[str, Any], int]:
+    def answer_in_full(loaded: LoadedSnapshot, body: bytes) -> tuple[int, dict[str, Any], int]:
         """The status, the reply, and how many of its scores are null."""
         members = read_envelope(body)
         if {name: member.is_list for name, member in members.items()} != is_list:
             raise StreamfmError(operation.usage)
         arguments = [members[name].items for name in is_list]
         try:
-            return 200, run(version, watch, *arguments), 0
+            return 200, run(loaded, observe, *arguments), 0
         except RejectedEvents as error:
             rejected = [{"index": index, "reason": reason.label} for index, reason in error.reasons.items()]
             reply = {"error": str(error), "rejected": rejected, "scores": error.scores.tolist()}
             return 422, reply, int(np.isnan(error.scores).sum())
 
-    # It never awaits, so the shared reader's spans stay valid and no version outlives its request.
+    # It never awaits, so the shared reader's spans stay valid and no loaded outlives its request.
     def answer(body: bytes) -> tuple[int, dict[str, Any]]:
-        if (version := scorer.version) is None:
+        if (loaded := scorer.loaded) is None:
             raise HTTPException(503, _NO_MODEL)
-        if shortcut and (reply := shortcut(version, watch, body)):
+        if shortcut and (reply := shortcut(loaded, observe, body)):
             status, unscored = 200, 0
         else:
-            status, reply, unscored = answer_in_full(version, body)
+            status, reply, unscored = answer_in_full(loaded, body)
         count_events(len(reply["scores"]) - unscored if "scores" in reply else 1)
-        reply["snapshot"] = version.manifest.name
+        reply["snapshot"] = loaded.manifest.name
         return status, reply
 
     return Endpoint(answer, metrics.recorder(operation.name))

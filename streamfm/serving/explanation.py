@@ -7,27 +7,28 @@ import numpy as np
 
 from streamfm.features.batch import Batch
 from streamfm.features.schema import Schema
+from streamfm.models.contributions import Contributions
 from streamfm.models.logistic import probabilities
 from streamfm.models.model import Model
-from streamfm.models.shares import Shares
-from streamfm.models.weights import VALUE, Workspace
+from streamfm.models.weights import VALUE
 
 
-def explanation(model: Model, schema: Schema, work: Workspace, event: Batch) -> dict[str, Any]:
-    shares, bias = Shares.of(model, work, event), float(model.weights.bias[0, VALUE])
-    names, starts = [field.name for field in schema.fields], shares.starts[:-1]
-    counts, pairs = np.diff(shares.starts).tolist(), shares.pairs.tolist()
-    unseen = np.add.reduceat(shares.rows == 0, starts, dtype=np.int64).tolist()
+def explanation(model: Model, schema: Schema, event: Batch) -> dict[str, Any]:
+    split, bias = Contributions.of(model, event), float(model.weights["bias"][0, VALUE])
+    names, starts = [field.name for field in schema.fields], split.starts[:-1]
+    counts, pairs = np.diff(split.starts).tolist(), split.pairs.tolist()
+    unseen = np.add.reduceat(split.rows == 0, starts, dtype=np.int64).tolist()
     missing = [key == field.missing_key for key, field in zip(event.key[starts].tolist(), schema.fields, strict=True)]
-    by_field = [{"field": name, "share": share} for name, share in zip(names, shares.linear.tolist(), strict=True)]
+    by_field = [{"field": name, "share": part} for name, part in zip(names, split.linear.tolist(), strict=True)]
+    has_pairs = model.shape.has_pairs
     by_pair = [
         {"fields": [names[f], names[g]], "share": pairs[f][g]}
         for f, g in combinations_with_replacement(range(len(names)), 2)
-        if model.shape.model != "lr" and (f != g or counts[f] > 1)
+        if has_pairs and (f != g or counts[f] > 1)
     ]
     return {
         "score": float(probabilities(model.score(event))[0]),
-        "logit": bias + float(shares.linear.sum(dtype=np.float64) + shares.pairs.sum(dtype=np.float64)),
+        "logit": bias + float(split.linear.sum(dtype=np.float64) + split.pairs.sum(dtype=np.float64)),
         "bias": bias,
         "fields": _largest_first(by_field),
         "pairs": _largest_first(by_pair),

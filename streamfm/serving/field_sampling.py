@@ -24,6 +24,8 @@ _MEMORY_SECONDS = 60
 
 
 class _Tally(NamedTuple):
+    """The sums so far, and the memory to add an event to them."""
+
     sums: NDArray[np.float64]
     """[field, one of SUMS]"""
     missing_keys: NDArray[np.uint64]
@@ -64,7 +66,7 @@ def _add_event(tally: _Tally, table: Table, batch: Batch, number: int, context: 
 
 
 class FieldSampler:
-    """One thread feeds it, and any other may read it.
+    """Samples what is scored. One thread feeds it, and any other may read it.
 
     Each event is taken with a chance of 1 in `stride` and counts `stride` times. The stride follows the rate of
     *earlier* events, so neither a request's size nor its place in a burst biases the sums.

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from streamfm.models.model import Model, Tensors
-from streamfm.serving.version import Version
+from streamfm.serving.loaded import LoadedSnapshot
 from streamfm.snapshots.manifest import Manifest
 from streamfm.snapshots.restore import ancestry, scoring_model, weights_of
 from streamfm.snapshots.store import Store
@@ -17,7 +17,7 @@ _STEP_BYTES = 128 << 10
 _REST_PER_WORK = 3
 
 
-class _Pace:
+class _Throttle:
     """Rests after each step, for longer than it took, so that requests get the GIL and the core if they share it."""
 
     def __init__(self) -> None:
@@ -28,7 +28,7 @@ class _Pace:
         self._rested_at = time.thread_time()
 
 
-def _load_gently(rest: _Pace, model: Model, piece: Tensors) -> None:
+def _load_throttled(rest: _Throttle, model: Model, piece: Tensors) -> None:
     """In steps short enough that no request waits long behind one."""
     if "key" not in piece:
         model.load(piece)
@@ -40,10 +40,10 @@ def _load_gently(rest: _Pace, model: Model, piece: Tensors) -> None:
         rest()
 
 
-class _Spare(NamedTuple):
-    """The model of the version before, and the pieces that it lacks."""
+class _Standby(NamedTuple):
+    """The model that was served before, and the pieces that it lacks."""
 
-    user: weakref.ref[Version]
+    user: weakref.ref[LoadedSnapshot]
     model: Model
     lacking: list[Tensors]
 
@@ -53,28 +53,30 @@ class Follower:
 
     def __init__(self, store: Store, damaged: set[str]) -> None:
         self._store, self._damaged = store, damaged
-        self._spare: _Spare | None = None
+        self._standby: _Standby | None = None
 
-    def advance(self, current: Version | None, manifest: Manifest) -> Version:
+    def advance(self, current: LoadedSnapshot | None, manifest: Manifest) -> LoadedSnapshot:
         if current and current.manifest.name == manifest.name:
             return current
-        rest = _Pace()
+        rest = _Throttle()
         deltas = ancestry(self._store, manifest, self._damaged, until=current.manifest.name if current else None)
         if not (current and deltas[0].parent and current.model.table.capacity == manifest.capacity):
-            self._spare = None
-            load = partial(_load_gently, rest) if current else Model.load
-            return Version(manifest, scoring_model(self._store, manifest, damaged=self._damaged, load=load), current)
+            self._standby = None
+            load = partial(_load_throttled, rest) if current else Model.load
+            return LoadedSnapshot(
+                manifest, scoring_model(self._store, manifest, damaged=self._damaged, load=load), current
+            )
 
-        if self._spare and self._spare.user() is not None:
-            self._spare = None  # a caller still holds it
-        model, lacking = self._spare[1:] if self._spare else (current.model.copy(rest), [])
-        self._spare = None
+        if self._standby and self._standby.user() is not None:
+            self._standby = None  # a caller still holds it
+        model, lacking = self._standby[1:] if self._standby else (current.model.copy(rest), [])
+        self._standby = None
         while lacking:
-            _load_gently(rest, model, lacking.pop(0))
+            _load_throttled(rest, model, lacking.pop(0))
         is_small = sum(part.size for delta in deltas for part in delta.weights) <= _KEPT_BYTES
         for piece in weights_of(self._store, deltas):
-            _load_gently(rest, model, piece)
+            _load_throttled(rest, model, piece)
             lacking += [piece] if is_small else []
         if is_small:
-            self._spare = _Spare(weakref.ref(current), current.model, lacking)
-        return Version(manifest, model, current)
+            self._standby = _Standby(weakref.ref(current), current.model, lacking)
+        return LoadedSnapshot(manifest, model, current)

@@ -68,13 +68,13 @@ class ScorerMetrics(Collector):
     def update(self) -> None:
         """Copy the scorer's state to where any worker's scrape finds it."""
         with self._lock:
-            failures, version = self._scorer.load_failures, self._scorer.version
+            failures, loaded = self._scorer.load_failures, self._scorer.loaded
             self._failures.inc(failures - self._counted_failures)
             self._counted_failures = failures
-            self._timestamp.set(version.manifest.created if version else _NO_SNAPSHOT)
-            self._number.set(sequence_of(version.manifest.name) if version else _NO_SNAPSHOT)
-            self._workers.labels("ready").set(self.is_accepting and version is not None)
-            self._workers.labels("loading").set(self.is_accepting and version is None)
+            self._timestamp.set(loaded.manifest.created if loaded else _NO_SNAPSHOT)
+            self._number.set(sequence_of(loaded.manifest.name) if loaded else _NO_SNAPSHOT)
+            self._workers.labels("ready").set(self.is_accepting and loaded is not None)
+            self._workers.labels("loading").set(self.is_accepting and loaded is None)
             by_field = self.fields.sums()
             for field in self._field_names | by_field.keys():
                 for gauge, value in zip(self._field_sums(field), by_field.get(field, [0] * len(SUMS)), strict=True):

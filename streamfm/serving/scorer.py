@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from streamfm.errors import StreamfmError
 from streamfm.serving.following import Follower
-from streamfm.serving.version import Version
+from streamfm.serving.loaded import LoadedSnapshot
 from streamfm.snapshots.manifest import Manifest
 from streamfm.snapshots.restore import newest_whole
 from streamfm.snapshots.store import Mark, Store
@@ -25,10 +25,10 @@ _LONGEST_RETRY_SECONDS = 60
 
 
 class Scorer:
-    """Safe across threads. `streamfm.load` makes one."""
+    """Scores events, from any number of threads. `streamfm.load` makes one."""
 
     def __init__(self, store: Store) -> None:
-        self.version: Version | None = None
+        self.loaded: LoadedSnapshot | None = None
         self.load_failures = 0
         self._store = store
         self._listing: tuple[list[str], set[str]] | None = None
@@ -44,12 +44,12 @@ class Scorer:
         """The name of the snapshot in use."""
         return self.current().manifest.name
 
-    def current(self) -> Version:
-        if self.version is None:
+    def current(self) -> LoadedSnapshot:
+        if self.loaded is None:
             if self._store.names():
                 raise StreamfmError(self._all_held())
             raise StreamfmError(f"there is no snapshot in {self._store}")
-        return self.version
+        return self.loaded
 
     def score(self, events: Events) -> NDArray[np.float64]:
         """Each event's probability of a click. Raises `RejectedEvents` if some cannot be read."""
@@ -60,7 +60,7 @@ class Scorer:
         return self.current().rank(context, candidates)
 
     def explain(self, event: Events) -> dict[str, Any]:
-        """Each field's and field pair's share of one event's score, and which values the model has not seen."""
+        """Each field's and field pair's contribution to one event's score, and which values the model has not seen."""
         return self.current().explain(event)
 
     def refresh(self) -> None:
@@ -72,14 +72,14 @@ class Scorer:
             elif listing == self._listing:
                 return
             known = len(self._damaged)
-            version = newest_whole(self._store, self._load, published=True, damaged=self._damaged)
+            loaded = newest_whole(self._store, self._load, published=True, damaged=self._damaged)
             if len(self._damaged) > known:
                 self._patience = min(2 * self._patience, _LONGEST_RETRY_SECONDS)
                 self._retry_at = time.monotonic() + self._patience
             elif not self._damaged:
                 self._patience = self._store.poll_seconds
-            self.load_failures += len(self._damaged) > known or bool(self.version and not version)
-            self.version, self._listing = version or self.version, listing
+            self.load_failures += len(self._damaged) > known or bool(self.loaded and not loaded)
+            self.loaded, self._listing = loaded or self.loaded, listing
 
     def follow(self, when_warm: Callable[[], None] = lambda: None) -> None:
         """Keep refreshing on a background thread, until `close`."""
@@ -89,17 +89,18 @@ class Scorer:
     def close(self) -> None:
         self._closed.set()
 
-    def _load(self, manifest: Manifest) -> Version:
-        if self.version and manifest.name < self.snapshot and self.snapshot in self._store.names():
-            return self.version  # its files were damaged after it was loaded
-        version = self._follower.advance(self.version, manifest)
-        if self.version is None:
-            version.warm_up()
+    def _load(self, manifest: Manifest) -> LoadedSnapshot:
+        if self.loaded and manifest.name < self.snapshot and self.snapshot in self._store.names():
+            return self.loaded  # its files were damaged after it was loaded
+        loaded = self._follower.advance(self.loaded, manifest)
+        if self.loaded is None or self.loaded.manifest.shape.model != manifest.shape.model:
+            loaded.warm_up()  # each model has its own kernels
+        if self.loaded is None:
             self._when_warm()
-        if version is not self.version and not (self.version and manifest.parent):
+        if loaded is not self.loaded and not (self.loaded and manifest.parent):
             learned = counted(manifest.learned, "event")
             log.info("scoring with snapshot %s, which has learned %s", manifest.name, learned)
-        return version
+        return loaded
 
     def _all_held(self) -> str:
         return f"every snapshot in {self._store} is held or damaged; see `streamfm snapshots`"
@@ -109,7 +110,7 @@ class Scorer:
         while not self._closed.is_set():
             try:
                 self.refresh()
-                is_waiting = self.version is None and self._listing and self._listing[0]
+                is_waiting = self.loaded is None and self._listing and self._listing[0]
                 message = self._all_held() if is_waiting else None
             except Exception as error:  # whatever it was, the next look may go better
                 self.load_failures += 1

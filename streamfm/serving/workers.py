@@ -88,7 +88,7 @@ def _serve(
     ).start()
     app = scoring_app(scorer, settings, metrics)
     # Leave the connections to workers that can score. If none can, take them, so that liveness answers.
-    while scorer.version is None and metrics.workers("ready"):
+    while scorer.loaded is None and metrics.workers("ready"):
         time.sleep(_TICK_SECONDS)
     metrics.is_accepting = True
     metrics.update()

@@ -1,4 +1,4 @@
-"""streamfm for PyTorch users: the modules of `streamfm.autograd`, a `snapshot` as a module, and a `dataset`."""
+"""streamfm for PyTorch users: the models as `modules`, a `snapshot` as a module, and a `dataset`."""
 
 from streamfm.errors import StreamfmError
 from streamfm.extras import require_torch

@@ -1,6 +1,5 @@
 """Cuts a batch into mini-batches."""
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from streamfm.features.batch import Batch
 from streamfm.models.shape import Shape
+from streamfm.models.terms.base import Layout
 
 # In one mini-batch, which bounds the working memory.
 MOST_NUMBERS = 1 << 24
@@ -29,7 +29,8 @@ def accepted(batch: Batch) -> Batch:
 def costs_of(batch: Batch, shape: Shape) -> NDArray[np.int64]:
     """About how many numbers each event takes in a module. A pair, with its indices, counts as four."""
     n = np.diff(batch.offsets).astype(np.int64)
-    return np.asarray(n * (1 + math.prod(shape.factor_shape) + (2 * n if shape.pair_bits else 0)))
+    row = sum(parameter.size for parameter in shape.parameters(Layout.ROW))
+    return np.asarray(n * (row + 2 * n * len(shape.parameters(Layout.SLOT))))
 
 
 def cuts(batch: Batch, size: Callable[[int], int], shape: Shape) -> Iterator[tuple[int, int]]:

@@ -16,7 +16,7 @@ class Features(NamedTuple):
     row: Tensor
     field: Tensor
     key: Tensor
-    """As int64. Only POLY2 reads it."""
+    """As int64."""
     x: Tensor
 
     @classmethod
@@ -34,3 +34,13 @@ class Features(NamedTuple):
 
     def to(self, device: torch.device | str) -> "Features":
         return Features(*(tensor.to(device) for tensor in self))
+
+    def scaled(self, gains: Tensor) -> Tensor:
+        """x times its field's gain, from [events, fields]."""
+        return gains.gather(1, self.field) * self.x
+
+
+def both_of_pairs(values: Tensor) -> tuple[Tensor, Tensor]:
+    """From [events, n] to the first and the second of each pair i < j."""
+    i, j = torch.triu_indices(values.shape[1], values.shape[1], offset=1, device=values.device)
+    return values.index_select(1, i), values.index_select(1, j)

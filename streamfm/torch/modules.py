@@ -1,138 +1,98 @@
-"""The four models. Each maps `Features` to logits, one for each event.
+"""The models as modules. Each maps `Features` to logits, one for each event. The equations are in `terms`."""
 
-x_i is feature i's value and f(i) its field. Each field has two learned gains, a for its w and c for its
-pairs; with both fixed at 1 these are the textbook models. Shapes use E events, n features, F fields and k factors.
-
-`look_up` gives each event its own copy of the weights that it meets, and `formula` makes logits of those. The
-engine calls only `formula`, on copies from the kernels' arrays.
-"""
+from functools import cache
+from importlib import import_module
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from streamfm.models.shape import Shape
-from streamfm.models.weights import start_range
+from streamfm.models.terms.base import BIAS, Layout, Parameter, Role
 from streamfm.torch.inputs import Features
 
-Met = dict[str, Tensor]
-"""By name: bias [E], w_gain and v_gain [E, F], w [E, n], v [E, n, k or F k], pairs [E, n (n - 1) / 2]."""
+
+@cache
+def learned_parameters(shape: Shape) -> list[Parameter]:
+    return [parameter for parameter in shape.parameters() if parameter.role is not Role.UNUSED]
 
 
-def _sparse(rows: int, width: int, limit: float = 0.0) -> nn.Embedding:
-    start = torch.empty(rows, width).uniform_(-limit, limit)
-    return nn.Embedding(rows, width, sparse=True, _weight=start)
+class SumOfTerms(nn.Module):
+    """A bias plus any model's terms, with their weights as attributes: parameters if dense, and else embeddings."""
 
+    bias: nn.Parameter
 
-def both_of_pairs(values: Tensor) -> tuple[Tensor, Tensor]:
-    """From [E, n] to the first and the second of each pair i < j."""
-    i, j = torch.triu_indices(values.shape[1], values.shape[1], offset=1, device=values.device)
-    return values.index_select(1, i), values.index_select(1, j)
-
-
-class LR(nn.Module):
-    """b + Σ_i a_f(i) w_i x_i"""
-
-    def __init__(self, rows: int, fields: int) -> None:
+    def __init__(self, rows: int, shape: Shape) -> None:
         super().__init__()
-        self.bias = nn.Parameter(torch.zeros(1))
-        self.w = _sparse(rows, 1)
-        self.w_gain = nn.Parameter(torch.ones(fields))
+        self.shape = shape
+        for each in learned_parameters(shape):
+            if each.layout is Layout.DENSE:
+                setattr(self, each.name, nn.Parameter(torch.full(each.shape or (1,), each.start)))
+            else:
+                start = torch.empty(each.slots or rows, each.size).uniform_(-each.start_range, each.start_range)
+                setattr(self, each.name, nn.Embedding(len(start), each.size, sparse=True, _weight=start))
 
     def forward(self, features: Features) -> Tensor:
         return self.formula(features, self.look_up(features))
 
-    def look_up(self, features: Features) -> Met:
-        events, w = len(features.x), self.w(features.row).squeeze(-1)
-        return {"bias": self.bias.expand(events), "w_gain": self.w_gain.expand(events, -1), "w": w}
+    def look_up(self, features: Features) -> dict[str, Tensor]:
+        """Each event's own copy of the weights that it meets."""
+        weights = {}
+        for each in learned_parameters(self.shape):
+            held = getattr(self, each.name)
+            if each.layout is Layout.DENSE:
+                weights[each.name] = held.view(each.shape).expand(len(features.x), *each.shape)
+            else:
+                places = self.slots(features, each) if each.layout is Layout.SLOT else features.row
+                weights[each.name] = held(places).view(*places.shape, *each.shape)
+        return weights
 
-    def formula(self, features: Features, met: Met) -> Tensor:
-        return met["bias"] + (met["w_gain"].gather(1, features.field) * met["w"] * features.x).sum(-1)
+    def formula(self, features: Features, weights: dict[str, Tensor]) -> Tensor:
+        """The engine calls only this, on copies from the kernels' arrays."""
+        logits = weights[BIAS.name]
+        for term in self.shape.terms:
+            own = {name: weights[each.name] for name, each in term.parameters.items() if each.name in weights}
+            logits = logits + self._equations(term.number).forward(features, own)
+        return logits
+
+    def slots(self, features: Features, parameter: Parameter) -> Tensor:
+        return torch.as_tensor(self._equations(parameter.term).slots(features, parameter.slots))
+
+    def _equations(self, term: int) -> Any:
+        return import_module(f"streamfm.torch.terms.{self.shape.term_names[term]}")
 
 
-class _Crossed(LR):
+class LR(SumOfTerms):
+    """Logistic regression, with `bias`, `w` and `w_gain`."""
+
     def __init__(self, rows: int, fields: int) -> None:
-        super().__init__(rows, fields)
-        self.v_gain = nn.Parameter(torch.ones(fields))
-
-    def look_up(self, features: Features) -> Met:
-        return super().look_up(features) | {"v_gain": self.v_gain.expand(len(features.x), -1)}
-
-    def scales(self, features: Features, met: Met) -> Tensor:
-        """c_f(i) x_i"""
-        return met["v_gain"].gather(1, features.field) * features.x
+        super().__init__(rows, Shape("lr", fields))
 
 
-class POLY2(_Crossed):
-    """LR + Σ_{i<j} w_h(i,j) u_i u_j, with u_i = c_f(i) x_i   (Chang et al. 2010)
-
-    h(i,j) is the top `pair_bits` bits of the 32-bit product of the two keys, each made odd.
-    """
+class POLY2(SumOfTerms):
+    """LR and hashed pair weights, with `pairs` and `v_gain`."""
 
     def __init__(self, rows: int, fields: int, pair_bits: int = 22) -> None:
-        super().__init__(rows, fields)
-        self.pair_bits = pair_bits
-        self.pairs = _sparse(1 << pair_bits, 1)
-
-    def slots(self, features: Features) -> Tensor:
-        left, right = both_of_pairs(features.key | 1)
-        return (left * right & 0xFFFF_FFFF) >> (32 - self.pair_bits)
-
-    def look_up(self, features: Features) -> Met:
-        return super().look_up(features) | {"pairs": self.pairs(self.slots(features)).squeeze(-1)}
-
-    def formula(self, features: Features, met: Met) -> Tensor:
-        u_i, u_j = both_of_pairs(self.scales(features, met))
-        return super().formula(features, met) + (met["pairs"] * u_i * u_j).sum(-1)
+        super().__init__(rows, Shape("poly2", fields, pair_bits=pair_bits))
 
 
-class _Factorized(_Crossed):
-    def __init__(self, rows: int, fields: int, k: int, width: int) -> None:
-        super().__init__(rows, fields)
-        self.v = _sparse(rows, width, start_range(fields, k))
-
-    def look_up(self, features: Features) -> Met:
-        return super().look_up(features) | {"v": self.v(features.row)}
-
-    def u(self, features: Features, met: Met) -> Tensor:
-        return met["v"] * self.scales(features, met)[..., None]
-
-
-class FM(_Factorized):
-    """LR + Σ_{i<j} ⟨u_i, u_j⟩, with u_i = c_f(i) x_i v_i   (Rendle 2010)
-
-    The sum over pairs is ½ (‖Σ_i u_i‖² - Σ_i ‖u_i‖²).
-    """
+class FM(SumOfTerms):
+    """LR and a factorization machine, with `v` [rows, k] and `v_gain`."""
 
     def __init__(self, rows: int, fields: int, k: int = 16) -> None:
-        super().__init__(rows, fields, k, k)
-
-    def formula(self, features: Features, met: Met) -> Tensor:
-        u = self.u(features, met)  # [E, n, k]
-        return super().formula(features, met) + (u.sum(1).square() - u.square().sum(1)).sum(-1) / 2
+        super().__init__(rows, Shape("fm", fields, k))
 
 
-class FFM(_Factorized):
-    """LR + Σ_{i<j} ⟨u_{i,f(j)}, u_{j,f(i)}⟩, with u_{i,g} = c_f(i) x_i v_{i,g}   (Juan et al. 2016)
-
-    With S_{f,g} the sum of u_{i,g} over field f, that is ½ (Σ_{f,g} ⟨S_{f,g}, S_{g,f}⟩ - Σ_i ‖u_{i,f(i)}‖²).
-    """
+class FFM(SumOfTerms):
+    """LR and a field-aware factorization machine, with `v` [rows, fields * k] and `v_gain`."""
 
     def __init__(self, rows: int, fields: int, k: int = 4) -> None:
-        super().__init__(rows, fields, k, fields * k)
-        self.fields, self.k = fields, k
-
-    def formula(self, features: Features, met: Met) -> Tensor:
-        u = torch.unflatten(self.u(features, met), -1, (self.fields, self.k))  # [E, n, F, k]
-        in_field = nn.functional.one_hot(features.field, self.fields).to(u.dtype)  # [E, n, F]
-        sums = torch.einsum("enf,engk->efgk", in_field, u)
-        own = torch.einsum("enf,enfk->enk", in_field, u)
-        pairs = (sums * sums.transpose(1, 2)).sum((1, 2, 3)) - own.square().sum((1, 2))
-        return super().formula(features, met) + pairs / 2
+        super().__init__(rows, Shape("ffm", fields, k))
 
 
-def module_of(shape: Shape, rows: int) -> LR:
-    if shape.model == "lr":
-        return LR(rows, shape.fields)
-    kind = {"poly2": POLY2, "fm": FM, "ffm": FFM}[shape.model]
-    module: LR = kind(rows, shape.fields, shape.k or shape.pair_bits)
+def module_of(shape: Shape, rows: int) -> SumOfTerms:
+    """Of the class that is named after the model, if there is one."""
+    kind = {named.__name__.lower(): named for named in (LR, POLY2, FM, FFM)}.get(shape.model, SumOfTerms)
+    module: SumOfTerms = object.__new__(kind)
+    SumOfTerms.__init__(module, rows, shape)
     return module

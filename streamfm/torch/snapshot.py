@@ -14,7 +14,6 @@ from streamfm.features.batch import Batch
 from streamfm.features.schema import Schema
 from streamfm.learning.resuming import refuse_changes, stored_settings
 from streamfm.learning.trainer import Trainer
-from streamfm.models.admitting import add_keys
 from streamfm.models.logistic import MAX_LOGIT
 from streamfm.models.model import Model, rows_within
 from streamfm.models.scoring import EventScorer
@@ -77,7 +76,7 @@ class Snapshot:
         self._others = RunState(stored_settings(chosen), base.saved.join, others)
         for piece in weights_of(store, deltas):
             if "key" in piece:
-                add_keys(self._model, piece["key"])
+                self._model.add_keys(piece["key"])
             self._model.load(piece)
         if base.hold and base.name in store.marked(Mark.ACCEPTED):  # another store would not know
             self._gate.review(base.name, self._model, True, store)
@@ -106,7 +105,7 @@ class Snapshot:
                 new = np.unique(batch.key[self.rows_of(batch.key) == 0])
                 if self._model.table.rows + len(new) > self._model.table.capacity:
                     raise StreamfmError("the memory budget has no room for more keys: load with a larger memory=")
-                add_keys(self._model, new)
+                self._model.add_keys(new)
         finally:
             extend_module(self.module, self._model, before)
         return self.rows - before

@@ -3,9 +3,8 @@
 import ipaddress
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -36,8 +35,8 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def server_config(app: Callable[..., Any], **options: Any) -> uvicorn.Config:
-    return uvicorn.Config(
+def server_for(app: ASGIApp) -> uvicorn.Server:
+    config = uvicorn.Config(
         app,
         lifespan="off",
         ws="none",
@@ -47,12 +46,8 @@ def server_config(app: Callable[..., Any], **options: Any) -> uvicorn.Config:
         server_header=False,
         timeout_keep_alive=75,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-        **options,
     )
-
-
-def server_for(app: ASGIApp) -> uvicorn.Server:
-    return uvicorn.Server(server_config(app))
+    return uvicorn.Server(config)
 
 
 @contextmanager

@@ -54,6 +54,16 @@ def test_a_change_in_a_helpers_file_recompiles_the_kernel(package, tmp_path):
     assert outcome(package, tmp_path / "cache") == "12 compiled"
 
 
+def test_so_does_a_change_in_a_module_that_a_package_imports_by_name(package, tmp_path):
+    (package / "deepest.py").unlink()
+    (package / "deepest").mkdir()
+    source = "import importlib\nSTEP = importlib.import_module('streamfm.deepest.named').STEP\n"
+    (package / "deepest" / "__init__.py").write_text(source)
+    for step in 1, 20:
+        (package / "deepest" / "named.py").write_text(f"STEP = {step}\n")
+        assert outcome(package, tmp_path / "cache") == f"{10 + step} compiled"
+
+
 def test_kernels_run_where_the_cache_cannot_be_written(package, tmp_path):
     (tmp_path / "file").touch()  # a folder's mode would not stop root
     assert outcome(package, tmp_path / "file" / "cache") == "11 compiled"

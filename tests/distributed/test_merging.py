@@ -12,7 +12,8 @@ from streamfm.features.batch import BATCH_EVENTS
 from streamfm.features.schema import Field, Schema
 from streamfm.models.logistic import probabilities
 from streamfm.models.model import Model
-from streamfm.models.shape import DEFAULT_K, Rates, Shape
+from streamfm.models.shape import Rates, Shape
+from streamfm.models.terms.base import Layout
 from streamfm.simulation import AD_COLUMNS, Column, Traffic
 from tests.events import batch_of, exported, log_loss
 
@@ -36,10 +37,7 @@ class Threads(Group):
 def learn_together(count, name, columns, events, capacity=200_000, batches_in_a_round=1):
     """The progressive loss, the models, and the bytes that one worker sent before the last merge."""
     schema = Schema(tuple(Field(column.name, column.name, "category") for column in columns), "click")
-    traffic, shape = (
-        Traffic(columns, pair_strength=2),
-        Shape(name, len(columns), DEFAULT_K.get(name, 0), 18 * (name == "poly2")),
-    )
+    traffic, shape = Traffic(columns, pair_strength=2), Shape.of(name, len(columns), 0, None, 18)
     batches = [batch_of(schema, traffic.take(BATCH_EVENTS).table) for _ in range(events // BATCH_EVENTS)]
     board, barrier, rates = [None] * count, threading.Barrier(count, timeout=100), Rates.of(shape)
 
@@ -62,8 +60,9 @@ def learn_together(count, name, columns, events, capacity=200_000, batches_in_a_
 
 def by_key(model):
     tensors = exported(model)
+    by_row = {"key", *(parameter.name for parameter in model.shape.parameters(Layout.ROW))}
     order = np.argsort(tensors["key"])
-    return {name: tensor[order] if name in ("key", "w", "v") else tensor for name, tensor in tensors.items()}
+    return {name: tensor[order] if name in by_row else tensor for name, tensor in tensors.items()}
 
 
 def test_after_merging_everything_all_workers_have_one_model(model):
@@ -92,5 +91,5 @@ def test_workers_that_evict_still_agree_on_the_rows_that_matter():
     assert len(here) > 1000
     assert np.mean(ours["w"][here] == theirs["w"][there]) > 0.99
     for model in first, second:
-        assert not model.weights.factors[0, 0].any()
-        assert model.weights.linear[0, 0] == pytest.approx(0, abs=0)
+        assert not model.weights["v"][0, 0].any()
+        assert model.weights["w"][0, 0] == pytest.approx(0, abs=0)

@@ -66,7 +66,7 @@ def test_a_killed_worker_restarts_the_group_and_each_event_is_learned_once_by_an
     summary = train(*flags, "--until-end")
     assert summary["events"] == summary["rows"] == 71_000
     assert summary["logloss"] == pytest.approx(np.log(2))
-    assert (stored_model(store).weights.linear[1:71_001, 1] == 1.25).all()
+    assert (stored_model(store).weights["w"][1:71_001, 1] == 1.25).all()
 
 
 def test_workers_join_and_another_number_goes_on(broker, tmp_path, store):

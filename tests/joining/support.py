@@ -72,7 +72,7 @@ def labels_in(scorer, count):
 def stored_labels(store, count):
     learner = streamfm.Learner(store=store, clicks="any")
     learner.close(save=False)
-    assert set(trainer_of(learner).model.weights.linear[1 : trainer_of(learner).model.table.rows + 1, 1]) == {
+    assert set(trainer_of(learner).model.weights["w"][1 : trainer_of(learner).model.table.rows + 1, 1]) == {
         1.25
     }  # once each
     return labels_in(learner, count)

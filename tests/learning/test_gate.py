@@ -125,7 +125,7 @@ def test_weights_that_are_not_finite_are_held_and_cannot_be_accepted(store, mode
     with learner_on(store, model=model) as learner:
         learner.learn(ad_lines(1000))
         good = learner.checkpoint()
-        trainer_of(learner).model.weights.linear[500, 0] = np.nan
+        trainer_of(learner).model.weights["w"][500, 0] = np.nan
         learner.checkpoint()
     assert streamfm.load(store).snapshot == good
     if model == "ffm":

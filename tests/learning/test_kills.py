@@ -56,4 +56,4 @@ def test_from_many_partitions_every_event_is_learned_exactly_once(broker, store,
     flags = [topic, "--config", config, "--label", "click", "--model", "lr", "--until-end"]
     summary = train_through_kills(flags, store, kills, seed=0)
     assert summary["events"] == summary["learned"] == summary["rows"] == events
-    assert (stored_model(store).weights.linear[1 : events + 1, 1] == 1.25).all()
+    assert (stored_model(store).weights["w"][1 : events + 1, 1] == 1.25).all()

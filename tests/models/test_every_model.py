@@ -1,6 +1,9 @@
-"""Checks that all four models must pass. Most are faults that users have met in other learners."""
+"""Checks that every model must pass. Most are faults that users have met in other learners."""
 
 import json
+import shutil
+import subprocess
+import sys
 
 import msgspec
 import numpy as np
@@ -11,6 +14,8 @@ from streamfm.limits import MAX_FIELDS, MAX_K
 from streamfm.models.logistic import probabilities
 from streamfm.models.model import Model
 from streamfm.models.shape import Rates
+from streamfm.models.terms.base import Layout
+from streamfm.serving.loaded import LoadedSnapshot
 from streamfm.simulation import CRITEO_COLUMNS, Traffic
 from tests.events import ad_lines, batch_of, exported, log_loss, mixed_events, same_bits
 from tests.internals import trainer_of
@@ -59,6 +64,38 @@ def test_a_resumed_run_gives_the_same_bits(model, memory, tmp_path):
             resumed.learn(events[first : first + 1000])
     assert same_bits(trainer_of(unbroken).model, trainer_of(resumed).model)
     assert unbroken.summary() == resumed.summary() | {"snapshot": None}
+
+
+def test_a_warm_start_moves_every_weight_with_its_fields(model, tmp_path):
+    events, fields = mixed_events(300, 7)
+    with streamfm.Learner(label="y", fields=fields, model=model, pair_bits=12, store=tmp_path) as old:
+        old.learn(events)
+    new = streamfm.Learner(carry_from=tmp_path, fields=dict(list(fields.items())[1:]))
+    new.learn([])
+    for part in 0, 1:
+        before, after = (exported(trainer_of(learner).model, part) for learner in (old, new))
+        for each in trainer_of(new).model.shape.parameters():
+            kept = (slice(None),) * (each.layout is Layout.ROW) + (slice(1, None),) * each.field_axes
+            np.testing.assert_array_equal(after[each.name], before[each.name][kept], err_msg=each.name)
+
+
+def test_the_models_can_be_listed_without_numpy():
+    subprocess.run(
+        [sys.executable, "-c", "import sys, streamfm.models.terms; exit('numpy' in sys.modules)"], check=True
+    )
+
+
+def test_a_scorer_warms_up_before_it_moves_to_another_model(tmp_path, monkeypatch):
+    for name, checkpoints in ("lr", 1), ("fm", 2):
+        with streamfm.Learner(label="click", model=name, store=tmp_path / name) as learner:
+            for _ in range(checkpoints):
+                learner.learn(ad_lines(100))
+                learner.checkpoint()
+    scorer, warmed = streamfm.load(tmp_path / "lr"), []
+    monkeypatch.setattr(LoadedSnapshot, "warm_up", lambda loaded: warmed.append((scorer.current(), loaded)))
+    shutil.copytree(tmp_path / "fm", tmp_path / "lr", dirs_exist_ok=True)
+    scorer.refresh()
+    assert [[loaded.model.shape.model for loaded in pair] for pair in warmed] == [["lr", "fm"]]
 
 
 def test_a_score_does_not_depend_on_the_other_events(model):

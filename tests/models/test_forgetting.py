@@ -5,6 +5,7 @@ import pytest
 
 import streamfm
 from streamfm.models.shape import HORIZON
+from streamfm.models.terms.base import Layout
 from streamfm.models.weights import ACCUMULATOR, VALUE
 from tests.events import batch_of, exported, mixed_events, same_bits
 from tests.internals import trainer_of
@@ -49,7 +50,7 @@ def test_steps_settle_at_one_size_for_any_click_rate_and_weight(click_rate, weig
     stream.shorten(SHORT_HORIZON)
     stream.batch.weight[:] = weight
     stream.learn([click_rate], passes=50)
-    assert stream.model.weights.bias[0, ACCUMULATOR] / weight**2 == pytest.approx(SHORT_HORIZON, rel=0.05)
+    assert stream.model.weights["bias"][0, ACCUMULATOR] / weight**2 == pytest.approx(SHORT_HORIZON, rel=0.05)
 
 
 def test_no_kind_of_weight_slows_down_with_age(model):
@@ -61,7 +62,7 @@ def test_no_kind_of_weight_slows_down_with_age(model):
     old, values = exported(stream.model, ACCUMULATOR), exported(stream.model, VALUE)
     for name in young.keys() - {"uses", "first_pair"}:
         assert old[name].max() < 5 * young[name].max(), name
-    assert min(abs(values["w_gain"]).min(), abs(values["v_gain"]).min()) > 0.25
+    assert min(abs(tensor).min() for name, tensor in values.items() if name.endswith("_gain")) > 0.25
 
 
 def test_one_very_heavy_event_is_forgotten(model):
@@ -80,7 +81,8 @@ def test_accumulators_with_no_gradient_stay_at_one(model):
     state = trainer_of(learner)
     state.model.learn(batch_of(state.schema, events), state.rates._replace(forgetting=np.float32(0.3)))
     weights, rows = state.model.weights, slice(1, state.model.table.rows + 1)
-    for array in weights.bias, weights.gains, weights.linear[rows], weights.factors[rows], weights.pairs:
+    for each in state.model.shape.parameters():
+        array = weights[each.name][rows if each.layout is Layout.ROW else ...]
         assert np.isfinite(array).all()
         assert (array[:, ACCUMULATOR] >= 1).all()
 

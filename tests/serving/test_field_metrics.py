@@ -25,7 +25,7 @@ class Sampled:
         self.sampler = FieldSampler(lambda: self.now, seed=1)
 
     def score(self, event, times=1):
-        self.version.score(b"\n".join([json.dumps(event).encode()] * times), watch=self.sampler.observe)
+        self.version.score(b"\n".join([json.dumps(event).encode()] * times), observe=self.sampler.observe)
 
     def sums(self, field="site"):
         return dict(zip(SUMS, self.sampler.sums()[field], strict=True))

@@ -36,21 +36,21 @@ def some_of(event, chances, random):
     }
 
 
-def assert_merges(version, context, candidates, merged=None):
-    expected = version.score(merged or [context | candidate for candidate in candidates])
-    np.testing.assert_allclose(version.rank(context, candidates), expected, rtol=1e-5)
+def assert_merges(loaded, context, candidates, merged=None):
+    expected = loaded.score(merged or [context | candidate for candidate in candidates])
+    np.testing.assert_allclose(loaded.rank(context, candidates), expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize(("count", "k"), [(3, 1), (7, 5), (16, 4), (21, 19)])
 def test_scores_are_those_of_the_merged_events(store, model, count, k):
     events, fields = mixed_events(700, count)
-    version, random = trained(store, events[:600], label="y", fields=fields, model=model, k=k), np.random.default_rng(0)
+    loaded, random = trained(store, events[:600], label="y", fields=fields, model=model, k=k), np.random.default_rng(0)
     for context in events[600:612]:
         chances = random.choice([0, 0.05, 0.5, 1], len(context))
         candidates = [some_of(event, chances, random) for event in events[620:]]
-        assert_merges(version, some_of(context, [0.8] * len(context), random), candidates)
-    assert_merges(version, events[0], [{}, events[1], {}])
-    assert_merges(version, {}, events * 3)
+        assert_merges(loaded, some_of(context, [0.8] * len(context), random), candidates)
+    assert_merges(loaded, events[0], [{}, events[1], {}])
+    assert_merges(loaded, {}, events * 3)
 
 
 def test_a_null_or_empty_value_replaces_the_contexts(plain):

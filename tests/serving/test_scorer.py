@@ -52,6 +52,6 @@ def test_waiting_for_a_first_published_snapshot_is_no_failure(store, caplog):
         scorer.follow()
         eventually(lambda: "every snapshot" in caplog.text)
         learner.learn({"site": "news", "click": 1})
-    eventually(lambda: scorer.version)
+    eventually(lambda: scorer.loaded)
     scorer.close()
     assert scorer.load_failures == 0

@@ -6,6 +6,7 @@ import pytest
 
 import streamfm
 from streamfm.models.model import Model
+from streamfm.models.terms.base import Layout
 from streamfm.simulation import Traffic
 from streamfm.snapshots.store import Store
 from tests.commands import eventually, refusal, run
@@ -19,10 +20,9 @@ def learner_on(store, **settings):
 
 def by_key(model):
     tensors = exported(model)
+    by_row = {"key", *(parameter.name for parameter in model.shape.parameters(Layout.ROW))}
     order = tensors["key"].argsort()
-    return {
-        name: (tensor[order] if name in ("key", "w", "v") else tensor).tobytes() for name, tensor in tensors.items()
-    }
+    return {name: (tensor[order] if name in by_row else tensor).tobytes() for name, tensor in tensors.items()}
 
 
 @pytest.mark.parametrize("memory", ["60KiB", "16MiB"])

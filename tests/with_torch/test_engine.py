@@ -11,7 +11,7 @@ from streamfm.models.weights import VALUE
 from streamfm.simulation import Traffic
 from streamfm.snapshots.store import Store
 from streamfm.torch.batching import cuts
-from streamfm.torch.engine import mirror
+from streamfm.torch.engine import device
 from tests.commands import train
 from tests.events import batch_of, exported, mixed_events, same_bits, stored_model
 from tests.internals import trainer_of
@@ -20,7 +20,7 @@ from tests.internals import trainer_of
 @pytest.fixture
 def separate_copy(monkeypatch):
     """The path that CUDA takes."""
-    return lambda: monkeypatch.setattr(mirror, "shares_memory", lambda device: False)
+    return lambda: monkeypatch.setattr(device, "shares_memory", lambda _: False)
 
 
 def mixed(count, **settings):
@@ -75,7 +75,7 @@ def test_rows_change_hands_within_a_batch_as_in_the_kernels():
     np.testing.assert_array_equal(table.keys, trainer_of(kernels).model.table.keys)
     np.testing.assert_array_equal(table.uses, trainer_of(kernels).model.table.uses)
     np.testing.assert_array_equal(*(np.sign(exported(trainer_of(each).model)["w"][1:]) for each in (kernels, ours)))
-    assert not trainer_of(ours).model.weights.factors[0, VALUE].any()
+    assert not trainer_of(ours).model.weights["v"][0, VALUE].any()
 
 
 @pytest.mark.parametrize(("model", "is_heavy"), [("lr", True), ("poly2", False), ("fm", True), ("ffm", False)])
@@ -138,11 +138,11 @@ def test_a_separate_copy_comes_back_only_when_it_is_read(separate_copy):
     learner = streamfm.Learner(**settings)
     with torch.inference_mode():
         learner.learn(events[:10])
-    bias = trainer_of(learner).model.weights.bias
+    bias = trainer_of(learner).model.weights["bias"]
     before = bias.copy()
     learner.learn(events[10:])
     assert (bias == before).all()
-    assert (trainer_of(learner).model.weights.bias != before).all()
+    assert (trainer_of(learner).model.weights["bias"] != before).all()
 
 
 def test_each_engine_resumes_the_other(model, store):

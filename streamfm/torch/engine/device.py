@@ -8,6 +8,7 @@ from torch import Tensor
 
 from streamfm.errors import StreamfmError
 from streamfm.models.memory import readable_size
+from streamfm.models.terms.base import Layout
 from streamfm.models.weights import Weights
 
 _COPY_BYTES = 8 << 20
@@ -28,12 +29,11 @@ def shares_memory(device: torch.device) -> bool:
     return device.type == "cpu"
 
 
-class Mirror:
-    """On the CPU these are the kernels' own arrays. Elsewhere they are copies, whose changed rows go back on demand."""
+class DeviceWeights:
+    """The kernels' own arrays on the CPU, and elsewhere copies, whose changed rows go back on demand."""
 
     def __init__(self, weights: Weights, rows: int, device: torch.device) -> None:
-        names = "bias", "gains", "linear", "factors", "pairs"
-        self._host = {name: torch.from_numpy(np.atleast_3d(getattr(weights, name))) for name in names}
+        self._host = {name: torch.from_numpy(np.atleast_3d(array)) for name, array in weights.items()}
         self.arrays = self._host
         """Each is [row, part, lane]."""
         self._changed: dict[str, Tensor] = {}
@@ -45,8 +45,9 @@ class Mirror:
         except torch.cuda.OutOfMemoryError:
             size = readable_size(sum(host.nbytes for host in self._host.values()))
             raise StreamfmError(f"{device} has no room for {size} of weights: lower --memory") from None
-        for name, host in self._host.items():
-            used = slice(rows + 1 if name in ("linear", "factors") else None)  # the rest is not yet resident
+        for parameter in weights.shape.parameters():
+            name, host = parameter.name, self._host[parameter.name]
+            used = slice(rows + 1 if parameter.layout is Layout.ROW else None)  # the rest is not yet resident
             self.arrays[name][used].copy_(host[used])
             self._changed[name] = torch.zeros(len(host), dtype=torch.bool, device=device)
 
