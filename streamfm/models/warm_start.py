@@ -37,9 +37,9 @@ def carry_weights(
             if not to.shape:
                 out[to.name] = tensors[source.name]
                 continue
-            rest: list[Any] = list(map(slice, np.minimum(to.shape, source.shape)[to.field_axes :]))
-            here, there = ((..., *np.ix_(*[fields] * to.field_axes), *rest) for fields in (to_fields, from_fields))
-            out[to.name][here] = tensors[source.name][there]
+            rest = [slice(size) for size in np.minimum(to.shape, source.shape)[to.field_axes :]]
+            index: list[Any] = [(..., *np.ix_(*[fields] * to.field_axes), *rest) for fields in (to_fields, from_fields)]
+            out[to.name][index[0]] = tensors[source.name][index[1]]
         return out
 
     for values, state in pieces:
