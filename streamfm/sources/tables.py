@@ -28,9 +28,8 @@ def rows_to_take(table: pa.Table, most: int) -> int:
 
 def with_wide_floats(table: pa.Table) -> pa.Table:
     """Each float32 becomes the double of its shortest decimal, as the readers write it: 0.1, not 0.10000000149."""
-    texts, doubles = (
-        pa.schema(_retyped(field, kind) for field in table.schema) for kind in (pa.string(), pa.float64())
-    )
+    texts = pa.schema(_retyped(field, pa.string()) for field in table.schema)
+    doubles = pa.schema(_retyped(field, pa.float64()) for field in table.schema)
     return table.cast(texts).cast(doubles)
 
 

@@ -1,12 +1,13 @@
-"""Finds punctuation, white space and words in text, in kernels."""
+"""Finds punctuation, white space, words and numbers in text, in kernels."""
 
 from typing import Any
 
-from streamfm.compiled.jit import inline
+from streamfm.compiled.jit import inline, outline
 from streamfm.compiled.raw import WINDOW, below, equal, lowest_bit, peek, window
-from streamfm.compiled.text import SPACE, Text
+from streamfm.compiled.text import LOWER_CASE, MINUS, PLUS, POINT, SPACE, Text, byte, is_digit
 
 OPEN_OBJECT, CLOSE_OBJECT, OPEN_ARRAY, CLOSE_ARRAY, BACKSLASH, BAR = b"{}[]\\|"
+_EXPONENT = ord("e")
 
 
 @inline
@@ -41,3 +42,29 @@ def next_word(text: Text, at: int) -> Text:
         run = lowest_bit(white_space(window(end, text.limit)) | 1 << WINDOW)
         end += run
     return Text(start, min(end, text.stop), text.limit)
+
+
+@inline
+def skip_digits(text: Text, at: int) -> int:
+    while is_digit(byte(text, at)):
+        at += 1
+    return at
+
+
+@inline
+def _skip_sign(text: Text, at: int) -> int:
+    return at + (byte(text, at) == MINUS or byte(text, at) == PLUS)
+
+
+@outline
+def ends_in_number(word: Text, at: int) -> bool:
+    start = _skip_sign(word, at)
+    at = skip_digits(word, start)
+    pointed = byte(word, at) == POINT
+    at = skip_digits(word, at + pointed)
+    if at == start + pointed:
+        return False
+    if byte(word, at) | LOWER_CASE == _EXPONENT:
+        at = _skip_sign(word, at + 1)
+        return at < skip_digits(word, at) == word.stop
+    return at == word.stop

@@ -12,15 +12,13 @@ import pyarrow as pa
 
 from streamfm.errors import StreamfmError
 from streamfm.sources.avro.decoder import Decoded, Decoder, packed
-from streamfm.sources.chunk import Chunk, Position
+from streamfm.sources.chunk import Chunk
 from streamfm.sources.files.bookmarks import Bookmark
-from streamfm.sources.stream import (
-    IDLE,
-    Idle,
-)
+from streamfm.sources.stream import IDLE, Idle
 from streamfm.sources.tables import rows_to_take
 
 _MOST_BLOCK_BYTES = 64 << 20
+_BAD_BLOCK = f"a block is damaged, or larger than {_MOST_BLOCK_BYTES >> 20} MiB"
 _BYTES_AT_ONCE = 1 << 20
 
 
@@ -29,7 +27,7 @@ class _File(io.BufferedReader):
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size is None or not 0 <= size <= _MOST_BLOCK_BYTES:
-            raise ValueError(f"a block is damaged, or larger than {_MOST_BLOCK_BYTES >> 20} MiB")
+            raise ValueError(_BAD_BLOCK)
         return super().read(size)
 
 
@@ -44,7 +42,7 @@ def read_avro(
         try:
             for records in _records(file, start.lines):
                 on_progress(file.tell())
-                places, position_after = np.arange(len(records)) + passed + 1, partial(_position, start, passed)
+                places, position_after = np.arange(len(records)) + passed + 1, partial(start.position_after, passed)
                 passed += len(records)
                 chunk = partial(Chunk, origin, f"{path} record", places, position_after=position_after)
                 if not len(records):
@@ -59,10 +57,6 @@ def read_avro(
             cause = "it is cut short, or damaged" if isinstance(fault, EOFError) else f"{fault!s:.200}"
             raise StreamfmError(f"cannot read {path} after record {passed:,}: {cause}") from fault
     return msgspec.structs.replace(start, lines=passed)
-
-
-def _position(start: Bookmark, first: int, count: int) -> Position:
-    return msgspec.structs.replace(start, lines=first + count).position()
 
 
 def _records(file: _File, skip: int) -> Iterator[pa.Table | list[Decoded]]:
@@ -85,7 +79,7 @@ def _runs(reader: fastavro.block_reader) -> Iterator[tuple[list[int], list[bytes
     for block in reader:
         data = block.bytes_.getvalue()  # type: ignore[attr-defined]
         if not 0 <= block.num_records <= len(data) <= _MOST_BLOCK_BYTES:
-            raise ValueError(f"a block is damaged, or larger than {_MOST_BLOCK_BYTES >> 20} MiB")
+            raise ValueError(_BAD_BLOCK)
         if data:
             counts.append(block.num_records)
             blocks.append(data)

@@ -26,16 +26,8 @@ from streamfm.sources.chunk import Spans
 Decoded = bytes | Reason
 
 # What fastavro raises for bad bytes or a bad schema.
-FAULTS = (
-    ValueError,
-    EOFError,
-    LookupError,
-    TypeError,
-    AttributeError,
-    OverflowError,
-    RecursionError,
-    SchemaParseException,
-)
+_BUILT_IN_FAULTS = (ValueError, EOFError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+FAULTS = (*_BUILT_IN_FAULTS, SchemaParseException)
 
 _FEWEST_FOR_ARROW = 100  # below this, the cost of each Arrow call outweighs the gain
 _MOST_ARROW_BYTES = 256 << 20  # in the worst case; real records take a small part of it

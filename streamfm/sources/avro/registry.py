@@ -21,7 +21,7 @@ from streamfm.sources.stream import IDLE, Idle
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-# Yields None several times a second until it has the result.
+# Yields `IDLE` several times a second until it has the result.
 Waiting = Generator[Idle, None, T]
 
 _TICK_SECONDS, _TIMEOUT_SECONDS = 0.1, 10
@@ -39,7 +39,7 @@ class _OutageError(Exception):
     """The registry cannot answer now, and should be asked again."""
 
 
-class _Reference(msgspec.Struct, frozen=True):
+class _Reference(msgspec.Struct):
     """Names a schema that another one uses."""
 
     subject: str
@@ -87,19 +87,17 @@ class Registry:
             raise UnusableSchemaError(f"its type is {entry.schema_type}")
         return (yield from self._with_references(entry, set()))
 
-    def _with_references(self, entry: _SchemaReply, seen: set[_Reference]) -> Waiting[list[str]]:
+    def _with_references(self, entry: _SchemaReply, seen: set[tuple[str, int]]) -> Waiting[list[str]]:
         schemas = []
-        for reference in entry.references or ():
-            if reference in seen:
+        for subject, version in map(msgspec.structs.astuple, entry.references or ()):
+            if (subject, version) in seen:
                 continue
-            seen.add(reference)
+            seen.add((subject, version))
             if len(seen) > _MOST_REFERENCES:
                 raise UnusableSchemaError(f"it has more than {_MOST_REFERENCES} references")
-            path = f"/subjects/{quote(reference.subject, safe='')}/versions/{reference.version}?deleted=true"
+            path = f"/subjects/{quote(subject, safe='')}/versions/{version}?deleted=true"
             if (referred := (yield from self._entry(path))) is None:
-                raise UnusableSchemaError(
-                    f"it refers to version {reference.version} of {reference.subject!r}, now gone"
-                )
+                raise UnusableSchemaError(f"it refers to version {version} of {subject!r}, now gone")
             schemas += yield from self._with_references(referred, seen)
         return [*schemas, entry.schema]
 

@@ -12,9 +12,7 @@ from streamfm.sources.avro.decoder import FAULTS, Decoder, packed
 from streamfm.sources.avro.registry import Registry, Waiting, idle
 from streamfm.sources.avro.wire import HEADER_BYTES, first_bytes, schema_ids
 from streamfm.sources.chunk import Chunk
-from streamfm.sources.stream import (
-    Idle,
-)
+from streamfm.sources.stream import Idle
 
 log = logging.getLogger(__name__)
 

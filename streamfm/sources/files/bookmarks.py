@@ -38,6 +38,10 @@ class Bookmark(msgspec.Struct, frozen=True, omit_defaults=True):
     def position(self) -> Position:
         return dict(msgspec.to_builtins(self))
 
+    def position_after(self, passed: int, count: int) -> Position:
+        """In a binary file, after `count` records of a chunk that follows those `passed`."""
+        return msgspec.structs.replace(self, lines=passed + count).position()
+
 
 def bookmarks_in(positions: Positions) -> dict[str, Bookmark]:
     return {origin: msgspec.convert(at, Bookmark) for origin, at in positions.items() if origin.startswith(_PREFIX)}
@@ -58,11 +62,8 @@ def find_bookmark(path: Path, known: dict[str, Bookmark], encoding: str | None) 
     for origin in same_path:
         if known[origin].stamp == stamp:
             return origin, origin
-    best = max(
-        _matching(known, recoded(file_blocks(path), encoding)) if known else [],
-        key=lambda origin: (known[origin].offset, known[origin].lines, origin in same_path),
-        default=None,
-    )
+    matches = _matching(known, recoded(file_blocks(path), encoding)) if known else []
+    best = max(matches, key=lambda each: (known[each].offset, known[each].lines, each in same_path), default=None)
     return best if best in same_path else f"{_PREFIX}{name}#{len(same_path) + 1}", best
 
 

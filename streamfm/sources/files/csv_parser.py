@@ -1,4 +1,4 @@
-"""CSV: its layout, as told from the first rows, and its blocks as tables."""
+"""Reads blocks of CSV as tables, in the layout that its first rows show."""
 
 import csv
 import logging
@@ -10,8 +10,7 @@ import pyarrow as pa
 
 from streamfm.errors import Reason, StreamfmError
 from streamfm.limits import MAX_COLUMNS
-from streamfm.sources.files.csv_decimals import decimal_marks, normalized
-from streamfm.sources.files.csv_headers import has_header, rows_of, separator_of, title_lines
+from streamfm.sources.files.csv_layout import decimal_marks, has_header, normalized, rows_of, separator_of, title_lines
 from streamfm.sources.files.framing import FIRST_LINES, Framed, Head, TextParser, frame_rows
 from streamfm.sources.tables import as_array
 

@@ -18,6 +18,8 @@ FIRST_LINES = 200  # a format, and a CSV file's layout, are told from this many
 # In place of a separator. JSON lines end in LF or CRLF, and other lines also in CR.
 JSON_LINES, LINES = 0, -1
 
+Flaws = NDArray[np.uint8]
+
 _UNFINISHED = -1
 _EXPECTED_RECORD_BYTES = 128
 _MAX_CELLS = 1 << 20
@@ -29,7 +31,7 @@ class Framed(NamedTuple):
     spans: Spans
     lines: NDArray[np.int64]
     """The line of the block, from 0, on which each record starts."""
-    flaws: NDArray[np.uint8]
+    flaws: Flaws
     used: int
     """How many bytes were whole records or blank lines."""
     lines_used: int
@@ -88,8 +90,7 @@ def frame_rows(block: bytes, final: bool, separator: int, cells: int = 0, keep_e
     while True:
         starts, stops, lines = np.empty((3, min(room, most)), np.int64)
         flaws = np.empty(len(starts), np.uint8)
-        out = Spans(data, starts, stops)
-        count, used, lines_used = _frame(out, lines, flaws, final, separator, cells, keep_empty)
+        count, used, lines_used = _frame(Spans(data, starts, stops), lines, flaws, final, separator, cells, keep_empty)
         if count < room:
             return Framed(Spans(data, starts[:count], stops[:count]), lines[:count], flaws[:count], used, lines_used)
         room *= 8
@@ -99,9 +100,8 @@ def frame_rows(block: bytes, final: bool, separator: int, cells: int = 0, keep_e
 def _line_end(text: Text, at: int, other_break: int) -> int:
     while at < text.stop:
         near, far = wide_window(at, text.limit), wide_window(min(at + WIDE, text.limit), text.limit)
-        breaks = (
-            equal(near, NEWLINE) | equal(near, other_break) | (equal(far, NEWLINE) | equal(far, other_break)) << WIDE
-        )
+        breaks = equal(near, NEWLINE) | equal(near, other_break)
+        breaks |= (equal(far, NEWLINE) | equal(far, other_break)) << WIDE
         if breaks:
             return int(at + lowest_bit(breaks))
         at += 2 * WIDE
@@ -167,13 +167,7 @@ def _is_blank(text: Text, at: int, stop: int, separator: int, keep_empty: bool) 
 
 @kernel
 def _frame(
-    out: Spans,
-    lines: NDArray[np.int64],
-    flaws: NDArray[np.uint8],
-    final: bool,
-    separator: int,
-    cells: int,
-    keep_empty: bool,
+    out: Spans, lines: NDArray[np.int64], flaws: Flaws, final: bool, separator: int, cells: int, keep_empty: bool
 ) -> tuple[int, int, int]:
     text = text_of(out.data, 0, len(out.data))
     at, line, count = text.start, 0, 0

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from streamfm.sources.chunk import Chunk, Position
+from streamfm.sources.chunk import Chunk
 from streamfm.sources.files.bookmarks import Bookmark
 from streamfm.sources.stream import IDLE, Idle
 from streamfm.sources.tables import rows_to_take
@@ -20,9 +20,6 @@ _FIRST_ROWS, _MOST_ROWS = 16, 4000
 def read_parquet(
     path: Path, origin: str, start: Bookmark, on_progress: Callable[[int], None]
 ) -> Generator[Chunk | Idle, None, Bookmark]:
-    def position_after(first: int, count: int) -> Position:
-        return msgspec.structs.replace(start, lines=first + count).position()
-
     passed = 0
     with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
         for rows in file.iter_batches(_FIRST_ROWS, use_threads=False):
@@ -34,6 +31,6 @@ def read_parquet(
             on_progress(start.offset * passed // file.metadata.num_rows)
             first, flaws = passed - len(table), np.zeros(len(table), np.uint8)
             places = np.arange(first, passed) + 1
-            chunk = Chunk(origin, f"{path} row", places, flaws, partial(position_after, first), table=table)
+            chunk = Chunk(origin, f"{path} row", places, flaws, partial(start.position_after, first), table=table)
             yield chunk if len(chunk) else IDLE
     return msgspec.structs.replace(start, lines=passed)

@@ -13,6 +13,8 @@ from streamfm.compiled.text import SPACE
 # Going along rows touches too many columns at once for the processor to fetch ahead by itself, by this many bytes.
 PREFETCH = 192
 
+Ints = NDArray[np.int64]
+
 _SLICE = np.dtype([("start", "i8"), ("size", "u4"), ("column", "u4")])
 
 
@@ -20,9 +22,9 @@ class Slices(NamedTuple):
     """Slices of the text, by address and in order of rows, each of which belongs in one cell."""
 
     slices: NDArray[Any]
-    row_ends: NDArray[np.int64]
+    row_ends: Ints
     """The count of slices at the end of each row."""
-    room: NDArray[np.int64]
+    room: Ints
     """The most bytes that each column can need."""
 
     @classmethod
@@ -53,13 +55,7 @@ def add_slice(slices: Slices, count: int, column: int, start: int, stop: int) ->
 
 @kernel
 def _gather(
-    slices: NDArray[Any],
-    row_ends: NDArray[np.int64],
-    limit: int,
-    out: NDArray[np.uint8],
-    bases: NDArray[np.int64],
-    offsets: NDArray[np.int64],
-    sizes: NDArray[np.int64],
+    slices: NDArray[Any], row_ends: Ints, limit: int, out: NDArray[np.uint8], bases: Ints, offsets: Ints, sizes: Ints
 ) -> None:
     """It copies whole windows, so each column has one to spare."""
     for row in range(len(row_ends)):

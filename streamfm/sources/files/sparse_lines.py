@@ -7,33 +7,18 @@ from numpy.typing import NDArray
 
 from streamfm.compiled.jit import inline, kernel, outline
 from streamfm.compiled.raw import WINDOW, below, equal, lowest_bit, peek, window
-from streamfm.compiled.text import (
-    COLON,
-    COMMA,
-    LOWER_CASE,
-    MINUS,
-    NINE,
-    PLUS,
-    POINT,
-    SPACE,
-    ZERO,
-    Text,
-    byte,
-    is_digit,
-    text_of,
-    utf8_length,
-)
+from streamfm.compiled.text import COLON, COMMA, NINE, POINT, SPACE, ZERO, Text, byte, text_of, utf8_length
 from streamfm.errors import Reason
 from streamfm.sources.chunk import Spans
 from streamfm.sources.files.sparse_columns import Slices, add_slice
-from streamfm.sources.words import BAR, find_byte, next_word, skip_spaces, white_space
+from streamfm.sources.words import BAR, ends_in_number, find_byte, next_word, skip_digits, skip_spaces, white_space
 
 VW, LIBFFM, LIBSVM = range(3)
 LABEL_COLUMN, FIRST_NAMESPACE = 0, 2  # the weight's column is between them
 MAX_NAMESPACES = 1024
 COMMENT = ord("#")
 
-_APOSTROPHE, _EXPONENT, _ONE = b"'e1"
+_APOSTROPHE, _ONE = b"'1"
 _QID, _SHARED = tuple(b"qid:"), tuple(b"sha")
 _SLOTS, _NUMBERED = 4 * MAX_NAMESPACES, 1 << 8
 
@@ -90,32 +75,6 @@ def _field_column(known: Namespaces, start: int, stop: int) -> int:
 
 
 @inline
-def _skip_digits(text: Text, at: int) -> int:
-    while is_digit(byte(text, at)):
-        at += 1
-    return at
-
-
-@inline
-def _skip_sign(text: Text, at: int) -> int:
-    return at + (byte(text, at) == MINUS or byte(text, at) == PLUS)
-
-
-@outline
-def _ends_in_number(word: Text, at: int) -> bool:
-    start = _skip_sign(word, at)
-    at = _skip_digits(word, start)
-    pointed = byte(word, at) == POINT
-    at = _skip_digits(word, at + pointed)
-    if at == start + pointed:
-        return False
-    if byte(word, at) | LOWER_CASE == _EXPONENT:
-        at = _skip_sign(word, at + 1)
-        return at < _skip_digits(word, at) == word.stop
-    return at == word.stop
-
-
-@inline
 def _is_utf8(line: Text) -> bool:
     at, length = line.start, 1
     while at < line.stop and length:
@@ -147,7 +106,7 @@ def _read_vw_label(slices: Slices, count: int, head: Text) -> tuple[Reason, int]
             while byte(word, at) == ZERO or byte(word, at) == POINT:
                 at += 1
             if at < word.stop:
-                return Reason.BASE_PREDICTION if _ends_in_number(word, word.start) else Reason.COMPOUND_LABEL, count
+                return Reason.BASE_PREDICTION if ends_in_number(word, word.start) else Reason.COMPOUND_LABEL, count
         word, place = next_word(head, word.stop), place + 1
     return Reason.NONE, count
 
@@ -173,7 +132,7 @@ def _read_vw(known: Namespaces, slices: Slices, count: int, line: Text, row: int
         header = next_word(part, bar)
         colon, first, last = find_byte(header, bar, COLON), next_word(part, header.stop).start, part.stop
         is_scaled = colon < header.stop
-        if (is_scaled and not _ends_in_number(header, colon + 1)) or _has_nameless_word(part, header.stop):
+        if (is_scaled and not ends_in_number(header, colon + 1)) or _has_nameless_word(part, header.stop):
             return Reason.BAD_FEATURE, count
         while last > first and peek(last - 1) <= SPACE:
             last -= 1
@@ -207,11 +166,11 @@ def _any_indexed_word(word: Text, has_fields: bool) -> tuple[Reason, int, int, i
     if (byte(word, start), byte(word, start + 1), byte(word, start + 2), byte(word, start + 3)) == _QID:
         return Reason.QUERY_ID, 0, 0, 0
     if has_fields:
-        start = _skip_digits(word, start) + 1
+        start = skip_digits(word, start) + 1
         if start == word.start + 1 or byte(word, start - 1) != COLON:
             return Reason.BAD_FEATURE, 0, 0, 0
-    colon = _skip_digits(word, start)
-    if colon == start or byte(word, colon) != COLON or not _ends_in_number(word, colon + 1):
+    colon = skip_digits(word, start)
+    if colon == start or byte(word, colon) != COLON or not ends_in_number(word, colon + 1):
         return Reason.BAD_FEATURE, 0, 0, 0
     return Reason.NONE, start, word.stop, word.stop
 

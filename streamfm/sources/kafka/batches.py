@@ -59,12 +59,7 @@ class FetchedBatches:
     """
 
     def __init__(
-        self,
-        name: str,
-        data: Bytes,
-        start: int,
-        stop: int = MAX_OFFSET,
-        aborted: Sequence[tuple[int, int]] = (),
+        self, name: str, data: Bytes, start: int, stop: int = MAX_OFFSET, aborted: Sequence[tuple[int, int]] = ()
     ) -> None:
         self._name, self._data, self._start = name, data, start
         self._batches = batches = self._scan()

@@ -66,13 +66,7 @@ class Partition:
 def saved_partitions(positions: Positions, topic: str) -> list[Partition]:
     """The inverse of `Partition.position`. Positions of other topics, and of files, are passed over."""
     return [
-        Partition(
-            topic,
-            each["partition"],
-            each["topic_id"] and UUID(each["topic_id"]),
-            each["offset"],
-            each["epoch"],
-        )
+        Partition(topic, each["partition"], each["topic_id"] and UUID(each["topic_id"]), each["offset"], each["epoch"])
         for each in positions.values()
         if each.get("topic") == topic
     ]

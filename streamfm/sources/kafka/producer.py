@@ -58,10 +58,7 @@ def _ensure_topic(config: Config, topic: str, partitions: int | None) -> None:
             yield from describe_topics(client, [topic])
         except MissingTopicError:
             wanted = {topic: {"num_partitions": partitions} if partitions else {}}
-            with (
-                KafkaAdminClient(**narrowed(config, KafkaAdminClient)) as admin,
-                suppress(TopicAlreadyExistsError),
-            ):
+            with KafkaAdminClient(**narrowed(config, KafkaAdminClient)) as admin, suppress(TopicAlreadyExistsError):
                 admin.create_topics(wanted, wait_for_metadata=True)
 
     with closing(Client(config)) as client:

@@ -7,26 +7,11 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from streamfm.sources.kafka.client import (
-    RETRY_SECONDS,
-    TICK_SECONDS,
-    Client,
-    Task,
-    UnavailableError,
-    pause,
-    retry,
-)
+from streamfm.sources.kafka.client import RETRY_SECONDS, TICK_SECONDS, Client, Task, UnavailableError, pause, retry
 from streamfm.sources.kafka.fetching import advance, fetch, positions_of
 from streamfm.sources.kafka.gaps import verify
 from streamfm.sources.kafka.partitions import NO_BROKER, Assignment, Partition, describe_topics, grouped
-from streamfm.sources.stream import (
-    BEHIND,
-    FINISHED,
-    IDLE,
-    Item,
-    SourceStatus,
-    Stream,
-)
+from streamfm.sources.stream import BEHIND, FINISHED, IDLE, Item, SourceStatus, Stream
 
 log = logging.getLogger(__name__)
 

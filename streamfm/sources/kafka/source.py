@@ -13,13 +13,7 @@ from streamfm.sources.kafka.partitions import Assignment, Start
 from streamfm.sources.kafka.reader import Reader
 from streamfm.sources.kafka.retention import shortest_retention
 from streamfm.sources.kafka.urls import parse_urls
-from streamfm.sources.stream import (
-    Item,
-    Source,
-    SourceStatus,
-    Stream,
-    map_chunks,
-)
+from streamfm.sources.stream import Item, Source, SourceStatus, Stream, map_chunks
 
 log = logging.getLogger(__name__)
 
