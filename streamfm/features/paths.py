@@ -19,10 +19,8 @@ NOWHERE, ROOT = 0, 1
 
 _INDEX_MARK = 0xFF << 32  # makes the token of an index differ from every key, as it is not UTF-8
 _INDEX_BYTES = 5
-_STATE = np.dtype(
-    [("first_slot", "u4"), ("stop_slot", "u4"), ("elements", "u4"), ("indexed", "?"), ("leaf", "?")],
-    align=True,
-)
+_STATE_COLUMNS = [("first_slot", "u4"), ("stop_slot", "u4"), ("elements", "u4"), ("indexed", "?"), ("leaf", "?")]
+_STATE = np.dtype(_STATE_COLUMNS, align=True)
 _EDGE = np.dtype([("hash", "u8"), ("target", "u8")])
 
 _Progress = frozenset[tuple[int, tuple[str, ...]]]  # pairs of a slot and the segments that its path has left

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfm.errors import StreamfmError
-from streamfm.features.inference.identifiers import evidence_of_id, may_never_repeat, never_repeats
-from streamfm.features.inference.leaks import leak_in, rules_out_leak
+from streamfm.features.inference.exclusions import id_in, leak_in, may_never_repeat, never_repeats, rules_out_leak
 from streamfm.features.inference.listed import chosen_kinds, is_within
 from streamfm.features.inference.quantities import is_quantity, may_be_quantity
 from streamfm.features.inference.sample import Sample
@@ -59,7 +58,7 @@ def infer_fields(settings: EventSettings, join: JoinSettings, sample: Sample, ke
     unique = {path: found.columns[path].before(sample.span) for path in found.columns if kinds[path][0] == "category"}
     unique = {path: column for path, column in unique.items() if never_repeats(column)}
     hours = _hours(settings, sample, types) if unique else 0
-    evidence = {path: evidence_of_id(unique[path], sample.values[path], types[path], hours) for path in unique}
+    evidence = {path: id_in(unique[path], sample.values[path], types[path], hours) for path in unique}
     ids = {path: why for path, why in evidence.items() if why}
     if len(ids) == len(paths):  # a model needs a field
         ids = {}
@@ -68,13 +67,10 @@ def infer_fields(settings: EventSettings, join: JoinSettings, sample: Sample, ke
     single = {path: value_type for path, value_type in types.items() if path not in ids and path not in lists}
     kinds |= _whole_kinds(settings, sample, single, label)
     fields = tuple(given.get(path) or Field(path, path, kinds[path][0]) for path in paths if path not in ids)
-    return Inferred(
-        fields,
-        {path: why for path, (_, why) in kinds.items() if why},
-        ids,
-        [path for path in unique if path not in ids and kinds[path][0] == "category"],
-        _leaks(settings, sample, found, single, label, labels) if label is not None else {},
-    )
+    reasons = {path: why for path, (_, why) in kinds.items() if why}
+    unrepeated = [path for path in unique if path not in ids and kinds[path][0] == "category"]
+    leaks = _leaks(settings, sample, found, single, label, labels) if label is not None else {}
+    return Inferred(fields, reasons, ids, unrepeated, leaks)
 
 
 def meeting_where(settings: EventSettings, sample: Sample) -> Sample:

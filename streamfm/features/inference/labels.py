@@ -1,7 +1,5 @@
 """Which paths could be the label. Their names play no part."""
 
-from typing import NamedTuple
-
 from streamfm.features.inference.listed import is_within
 from streamfm.features.inference.sample import Sample
 from streamfm.features.inference.scanning import scan
@@ -15,15 +13,8 @@ _EDGE_ODDS = 10
 _MOST_TRIED = 16
 
 
-class Candidate(NamedTuple):
-    """A possible label, and its share of positives."""
-
-    path: str
-    rate: float
-
-
-def likely_labels(settings: EventSettings, sample: Sample) -> list[Candidate]:
-    """Paths with two outcomes, likeliest first: a click is rarer than most flags are."""
+def likely_labels(settings: EventSettings, sample: Sample) -> list[tuple[str, float]]:
+    """Paths with two outcomes and their shares of positives, likeliest first: a click is rarer than most flags are."""
     paths = list(sample.values)
 
     def rank(path: str, rate: float) -> float:
@@ -41,5 +32,5 @@ def likely_labels(settings: EventSettings, sample: Sample) -> list[Candidate]:
     for path in sorted(guesses, key=guesses.__getitem__)[:_MOST_TRIED]:
         clicked = scan(settings, sample, [], path, sample.span).clicked
         if clicked.any() and not clicked.all():
-            candidates.append(Candidate(path, float(clicked.mean())))
+            candidates.append((path, float(clicked.mean())))
     return sorted(candidates, key=lambda candidate: rank(*candidate))

@@ -39,14 +39,8 @@ class JsonReader(NamedTuple):
 
     @classmethod
     def of(cls, slot_paths: Sequence[str | None]) -> "JsonReader":
-        paths = compile_paths(slot_paths)
-        return cls(
-            paths,
-            np.zeros(MAX_DEPTH + 1, _FRAME),
-            allocate_hints(paths),
-            np.empty(MAX_RECORD_BYTES, np.uint8),
-            np.zeros(1, np.int64),
-        )
+        paths, frames = compile_paths(slot_paths), np.zeros(MAX_DEPTH + 1, _FRAME)
+        return cls(paths, frames, allocate_hints(paths), np.empty(MAX_RECORD_BYTES, np.uint8), np.zeros(1, np.int64))
 
 
 @inline

@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 from streamfm.compiled.jit import inline, outline
 from streamfm.errors import Reason
 from streamfm.features.batch import Batch
-from streamfm.features.keys.cells import FIRST_FIELD_SLOT, NULL, TEXT, Cells, cell_text, empty_slots_after
+from streamfm.features.keys.cells import NULL, TEXT, Cells, cell_text, empty_slots_after
 from streamfm.features.keys.murmur import hash_word
-from streamfm.features.keys.outcomes import OutcomeRules, read_outcome
+from streamfm.features.keys.outcomes import FIRST_FIELD_SLOT, OutcomeRules, read_outcome
 from streamfm.features.keys.repeats import sum_repeats
 from streamfm.features.keys.short_cells import ShortCells, hash_short_cells, short_key
-from streamfm.features.kinds.bins import BIN_BYTES, bin_of, log_tail
 from streamfm.features.kinds.categories import category_key, numeral_key
-from streamfm.features.kinds.numerals import parse_number
+from streamfm.features.kinds.numerals import BIN_BYTES, bin_of, log_tail, parse_number
 from streamfm.features.kinds.times import hour_of_week, parse_time
 from streamfm.features.kinds.tokens import append_tokens
 from streamfm.features.schema import Kind, Schema

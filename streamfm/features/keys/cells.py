@@ -10,8 +10,6 @@ from streamfm.compiled.text import Text
 from streamfm.features.kinds.numerals import NUMERAL_GROWTH
 from streamfm.limits import MAX_RECORD_BYTES, MAX_VALUES
 
-LABEL_SLOT, WEIGHT_SLOT, TIME_SLOT, FIRST_FIELD_SLOT = range(4)
-
 # A cell's form. A NUMERAL is a number that has other spellings, such as 7.0; plain integers are TEXT.
 NULL, TEXT, NUMERAL = range(3)
 

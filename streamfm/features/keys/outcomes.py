@@ -10,23 +10,15 @@ from numpy.typing import NDArray
 from streamfm.compiled.jit import inline, outline
 from streamfm.errors import Reason
 from streamfm.features.batch import Batch
-from streamfm.features.keys.cells import (
-    FIRST_FIELD_SLOT,
-    LABEL_SLOT,
-    NULL,
-    NUMERAL,
-    TEXT,
-    TIME_SLOT,
-    WEIGHT_SLOT,
-    Cells,
-    cell_text,
-)
+from streamfm.features.keys.cells import NULL, NUMERAL, TEXT, Cells, cell_text
 from streamfm.features.keys.murmur import avalanche
 from streamfm.features.kinds.categories import category_key, category_token, numeral_key
 from streamfm.features.kinds.numerals import parse_number
 from streamfm.features.kinds.times import parse_time
 from streamfm.features.schema import Schema
 from streamfm.limits import MAX_WEIGHT
+
+LABEL_SLOT, WEIGHT_SLOT, TIME_SLOT, FIRST_FIELD_SLOT = range(4)
 
 
 class OutcomeRules(NamedTuple):

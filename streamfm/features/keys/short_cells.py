@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from streamfm.compiled.jit import inline
 from streamfm.compiled.raw import WINDOW, window, words
-from streamfm.features.keys.cells import FIRST_FIELD_SLOT, NULL, TEXT, Cells
+from streamfm.features.keys.cells import NULL, TEXT, Cells
 from streamfm.features.keys.murmur import U64, hash_words
-from streamfm.features.kinds.bins import BIN_BYTES, bin_of
+from streamfm.features.keys.outcomes import FIRST_FIELD_SLOT
 from streamfm.features.kinds.categories import may_be_variant
-from streamfm.features.kinds.numerals import parse_short_number
+from streamfm.features.kinds.numerals import BIN_BYTES, bin_of, parse_short_number
 from streamfm.features.schema import Field
 
 _LANES = 16  # LLVM takes two vectors at a step

@@ -1,16 +1,21 @@
-"""Reads text as a number, and gives each number one canonical form."""
+"""Reads text as a number, and gives it a `number` field's bin, a `value` field's x or a category's canonical form."""
 
 import math
 
 import numpy as np
 
 from streamfm.compiled.jit import inline, outline
-from streamfm.compiled.raw import WINDOW, poke, window, words
+from streamfm.compiled.raw import WINDOW, float_bits, poke, window, words
 from streamfm.compiled.text import LOWER_CASE, MINUS, PLUS, POINT, SPACE, ZERO, Text, byte, is_digit
 
 # A canonical numeral is at most this much longer than the one that it was made from.
 NUMERAL_GROWTH = 400
+BIN_MANTISSA_BITS = 2
+BIN_BYTES = 4
+# Past this, x grows with the logarithm of a value, so that one wild value cannot swamp the accumulators.
+LINEAR_RANGE = 10.0
 
+_BIN_MASK = -1 << (23 - BIN_MANTISSA_BITS)
 _EXPONENT = ord("e")
 _MAX_POWER = 308
 _UNDERFLOW_POWER = -330
@@ -139,6 +144,18 @@ def parse_number(padded: Text) -> tuple[bool, float]:
     else:
         magnitude = mantissa * _POWERS[power] if power >= 0 else mantissa / _POWERS[-power]
     return at == text.stop, sign * magnitude
+
+
+@inline
+def bin_of(number: float) -> int:
+    """Its sign, exponent and leading mantissa bits, as 32 bits."""
+    bits: int = float_bits(np.float32(number) + np.float32(0))  # the sum turns -0 into 0
+    return bits & _BIN_MASK
+
+
+@inline
+def log_tail(x: float) -> float:
+    return math.copysign(LINEAR_RANGE + math.log1p(abs(x) - LINEAR_RANGE), x) if abs(x) > LINEAR_RANGE else x
 
 
 @outline

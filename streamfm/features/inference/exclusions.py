@@ -1,19 +1,53 @@
-"""Whether a field gives the label away outright. One that only predicts it well does not."""
+"""Whether a column should be no field: because it names the event itself, or gives the label away outright.
+
+Not to repeat is too little for an id: nor do a busy stream's users. And to predict the label well is no leak.
+"""
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamfm.features.inference.scanning import Column
-from streamfm.features.inference.value_types import FEW_VALUES
+from streamfm.features.inference.value_types import FEW_VALUES, ValueType
+
+_LEAST_UNREPEATED = 1000
+# People come back within an hour, and some would be seen to among this many events.
+_HOURS_TO_RETURN, _EVENTS_TO_RETURN = 1, 20_000
+_UNIQUE = 0.999  # a few records may have been sent twice
+_IN_ORDER = 0.9  # files and partitions may each count on their own
 
 # Of the rarer outcome's events, so that a low click rate does not make every field look perfect.
 _TOLERATED_ERRORS = 0.01
 # The odds against chance, in nats. They are long, since every field and value gets a try.
 _BEYOND_CHANCE = math.log(1e9)
 _LEAST_EVENTS = 5
+
+
+def may_never_repeat(start: Column, events: int) -> bool:
+    """By the start of a column of up to this many events."""
+    return len(start.keys) - start.distinct <= (1 - _UNIQUE) * events
+
+
+def never_repeats(column: Column) -> bool:
+    """It is also in nearly every event, or its absence might say something."""
+    events = len(column.keys)
+    return events >= _LEAST_UNREPEATED and column.distinct >= _UNIQUE * events and not column.has_lists
+
+
+def id_in(column: Column, values: list[str], value_type: ValueType, hours: float) -> str | None:
+    """The evidence that a column which never repeats is an id, in events that cover this many hours."""
+    readings: list[list[Any]] = [value_type.numbers.tolist(), values, [(len(value), value) for value in values]]
+    for ordered in readings:
+        rises = [before < after for before, after in pairwise(ordered)]
+        falls = [before > after for before, after in pairwise(ordered)]
+        if rises and max(sum(rises), sum(falls)) >= _IN_ORDER * len(rises):
+            return "its values never repeat and come in order, as row numbers do"
+    if hours >= _HOURS_TO_RETURN and len(column.keys) >= _EVENTS_TO_RETURN:
+        return "its values do not repeat over hours of events"
+    return None
 
 
 def rules_out_leak(start: Column, clicked: NDArray[np.bool_]) -> bool:
@@ -52,10 +86,12 @@ def leak_in(column: Column, clicked: NDArray[np.bool_]) -> str | None:
     runs = min((changes + 1) // 2, rarer)
     if is_ordered and separates(positive.cumsum(), negative.cumsum()).any() and is_beyond_chance(runs):
         return "a threshold on it parts the outcomes"
-    is_recoding = (
-        len(values) <= FEW_VALUES and not column.has_lists and np.minimum(positive, negative).sum() <= tolerated
-    )
-    if is_recoding and is_beyond_chance(runs, choices=len(values)):
+    has_few_values = len(values) <= FEW_VALUES and not column.has_lists
+    if (
+        has_few_values
+        and np.minimum(positive, negative).sum() <= tolerated
+        and is_beyond_chance(runs, choices=len(values))
+    ):
         return "each of its values has only one outcome"
 
     # What follows some clicks, such as a purchase: all other events have the same value, or none, or none above 0.
