@@ -1,26 +1,21 @@
-"""Reads one side of the join on a thread of its own, and keeps each buffer filled to a limit."""
+"""Reads one side of the join on a thread of its own, keeps each buffer filled to a limit, and gives its watermark."""
 
+import math
 import queue
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from threading import Event, Semaphore, Thread
 from typing import NamedTuple
 
 from streamfm.features.batch import BATCH_EVENTS
 from streamfm.features.stream import BatchItem, Featurized
 from streamfm.joining.buffers import PartitionBuffer
 from streamfm.sources.chunk import Position
-from streamfm.sources.stream import (
-    BEHIND,
-    FINISHED,
-    IDLE,
-    Idle,
-    PositionUpdate,
-    Source,
-)
+from streamfm.sources.stream import BEHIND, FINISHED, IDLE, Idle, PositionUpdate, Source
 
 FILES = ""  # the one buffer of a source that has no partitions
+NewBuffer = Callable[[str], PartitionBuffer]
 
 _LEAST_RECORDS = 3 * BATCH_EVENTS
 _MOST_BYTES = 48 << 20
@@ -37,24 +32,18 @@ class _Delivery(NamedTuple):
 class Feed:
     """One side of the join. Everything but `_read` belongs to the thread that joins."""
 
-    def __init__(
-        self,
-        source: Source,
-        items: Iterable[BatchItem],
-        new_buffer: Callable[[str], PartitionBuffer],
-        arrival: threading.Event,
-    ) -> None:
+    def __init__(self, source: Source, items: Iterable[BatchItem], new_buffer: NewBuffer, arrival: Event) -> None:
         self.source, self.buffers = source, dict[str, PartitionBuffer]()
         self.look_ahead = 0
         """How many records to hold over all buffers, if that is more than usual."""
         self._full = frozenset[str]()
         self._new_buffer, self._arrival = new_buffer, arrival
         self._deliveries = queue.SimpleQueue[_Delivery | BaseException]()
-        self._may_read, self._closed, self._has_ended = threading.Event(), False, False
+        self._may_read, self._closed, self._has_ended = Event(), False, False
         self._is_without_partitions = False
-        self._in_transit = threading.Semaphore(2)
+        self._in_transit = Semaphore(2)
         self._may_read.set()
-        self._thread = threading.Thread(target=self._read, args=[items], name="streamfm-reader", daemon=True)
+        self._thread = Thread(target=self._read, args=[items], name="streamfm-reader", daemon=True)
         self._thread.start()
 
     @property
@@ -72,10 +61,8 @@ class Feed:
 
     def has_read_up_to(self, time: float) -> bool:
         """Or as far as it can."""
-        buffers = self.buffers.values()
-        return all(
-            buffer.idle_seconds != BEHIND or buffer.latest_clock > time or self._is_full(buffer) for buffer in buffers
-        )
+        behind = (buffer for buffer in self.buffers.values() if buffer.idle_seconds == BEHIND)
+        return all(buffer.latest_clock > time or self._is_full(buffer) for buffer in behind)
 
     @property
     def has_ready(self) -> bool:
@@ -102,9 +89,8 @@ class Feed:
         self._throttle()
 
     def take_positions(self) -> dict[str, Position]:
-        return {
-            origin: position for buffer in self.buffers.values() for origin, position in buffer.take_positions().items()
-        }
+        updates = [buffer.take_positions() for buffer in self.buffers.values()]
+        return {origin: position for update in updates for origin, position in update.items()}
 
     def close(self) -> None:
         self._closed = True
@@ -138,9 +124,8 @@ class Feed:
                 if item is not IDLE:
                     busy_at = time.monotonic()
                 if self.source.is_partitioned:
-                    idle_seconds = (
-                        dict.fromkeys(early, BEHIND) if status.idle_seconds is early else dict(status.idle_seconds)
-                    )
+                    latest = status.idle_seconds
+                    idle_seconds = dict.fromkeys(early, BEHIND) if latest is early else dict(latest)
                 else:
                     is_waiting = item is IDLE and status.bytes_total is None
                     idle_seconds = {FILES: time.monotonic() - busy_at if is_waiting else BEHIND}
@@ -166,3 +151,24 @@ class Feed:
         self._deliveries.put(delivery)
         self._arrival.set()
         self._may_read.wait()
+
+
+def click_watermark(clicks: Feed, impressions: Feed, is_complete: bool) -> float:
+    """Every click that is on time, and is from before this, has been taken."""
+    buffers = clicks.buffers.values()
+    if (active := [buffer.clock for buffer in buffers if not buffer.is_idle]) or not buffers:
+        return min(active, default=-math.inf)
+    latest, silent_for = max(buffer.clock for buffer in buffers), min(buffer.idle_seconds for buffer in buffers)
+    if silent_for == FINISHED:
+        return math.inf if is_complete and clicks.is_finished else latest
+
+    # Nobody is clicking. Event time goes on with the impressions, and no faster than the wall clock after them.
+    def clock_now(buffer: PartitionBuffer) -> float:
+        return buffer.latest_clock + min(max(buffer.idle_seconds, 0), silent_for)
+
+    return max([latest + silent_for, *map(clock_now, impressions.buffers.values())])
+
+
+def impression_watermark(impressions: Feed) -> float:
+    """The clock of the buffer that is furthest behind, idle ones aside."""
+    return min((buffer.next_clock for buffer in impressions.buffers.values() if not buffer.is_idle), default=-math.inf)

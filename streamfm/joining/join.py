@@ -17,20 +17,15 @@ from streamfm.features.skipping import SkippedTimes, skip_times
 from streamfm.features.stream import BatchItem, BatchLimit, Featurized
 from streamfm.joining.buffers import PartitionBuffer, idle_timeout_of
 from streamfm.joining.clock import Tolerance, advance_clock
-from streamfm.joining.feed import Feed
+from streamfm.joining.feed import Feed, click_watermark, impression_watermark
 from streamfm.joining.notices import ClicksRead, JoinItem
 from streamfm.joining.outages import CLICKS_AHEAD, Action, Outages
 from streamfm.joining.startup_check import JoinStartupCheck, check_retention
 from streamfm.joining.state import JoinState, Timing
 from streamfm.joining.status import JoinStatus
-from streamfm.joining.watermarks import click_watermark, impression_watermark
 from streamfm.settings import JoinSettings
 from streamfm.sources.opening import Sources
-from streamfm.sources.stream import (
-    BEHIND,
-    IDLE,
-    PositionUpdate,
-)
+from streamfm.sources.stream import BEHIND, IDLE, PositionUpdate
 from streamfm.times import duration, is_among
 
 log = logging.getLogger(__name__)
@@ -67,10 +62,8 @@ class Join:
         """Each item must be acted on before the next is asked for. Between items a checkpoint may be written."""
         assert sources.clicks is not None
         arrival, state = threading.Event(), self._state
-        self._impressions = Feed(
-            sources.events, impressions, partial(self._new_buffer, state.impression_clocks), arrival
-        )
-        self._clicks = Feed(sources.clicks, clicks, partial(self._new_buffer, state.click_clocks), arrival)
+        self._impressions = Feed(sources.events, impressions, partial(self._buffer, state.impression_clocks), arrival)
+        self._clicks = Feed(sources.clicks, clicks, partial(self._buffer, state.click_clocks), arrival)
         feeds = self._impressions, self._clicks
         self._outages = Outages(self._settings, state, self._status, self._skipped, feeds, self._pacing.workers)
         with closing(self._clicks), closing(self._impressions):
@@ -92,7 +85,7 @@ class Join:
                     arrival.wait(self._pacing.tick_seconds)
             self._check.check(is_final=True)
 
-    def _new_buffer(self, clocks: dict[str, float], name: str) -> PartitionBuffer:
+    def _buffer(self, clocks: dict[str, float], name: str) -> PartitionBuffer:
         tolerance = Tolerance(self._timing.grace / 4, self._timing.wait)
         return PartitionBuffer(name, clocks.get(name, -math.inf), tolerance, idle_timeout_of(self._settings))
 
@@ -117,19 +110,15 @@ class Join:
         self._status.retention_left = left = written + retention - time.time()
         is_urgent = bool(self._status.paused) and left < (retention - self._timing.wait) / 2
         if is_urgent and not self._warned_of_retention:
-            log.warning(
-                "the impressions that are waiting will pass the topic's retention in %s", duration(max(left, 0))
-            )
+            soon = duration(max(left, 0))
+            log.warning("the impressions that are waiting will pass the topic's retention in %s", soon)
         self._warned_of_retention = is_urgent
 
     def _step(self) -> JoinItem | Action:
         buffers, timing, watermark = self._impressions.buffers.values(), self._timing, self._status.click_watermark
         # 1. The oldest impressions go first, so a buffer that lags is waited for.
-        buffer = min(
-            (buffer for buffer in buffers if not buffer.is_caught_up),
-            key=lambda buffer: buffer.next_clock,
-            default=None,
-        )
+        behind = (buffer for buffer in buffers if not buffer.is_caught_up)
+        buffer = min(behind, key=lambda buffer: buffer.next_clock, default=None)
         if buffer is None or not buffer.ready:
             return Action.WAIT
         times = buffer.times[: buffer.ready]
@@ -168,9 +157,7 @@ class Join:
         return impressions
 
     def _take_next_clicks(self, only_slowest: bool) -> ClicksRead | None:
-        buffers = [
-            buffer for buffer in self._clicks.buffers.values() if (not buffer.is_idle if only_slowest else buffer.ready)
-        ]
+        buffers = [each for each in self._clicks.buffers.values() if (not each.is_idle if only_slowest else each.ready)]
         buffer = min(buffers, key=lambda buffer: (buffer.clock, not buffer.ready), default=None)
         return self._take_clicks(buffer) if buffer and buffer.ready else None
 
@@ -194,22 +181,18 @@ class Join:
 
     def _is_at_end(self, until_end: bool) -> bool:
         impressions, is_finite = self._impressions, until_end or self._clicks.source.status.bytes_total
-        is_stuck = (
-            self._clicks.is_finished or (is_finite and self._outages.holds_too_many_clicks)
-        ) and not self._settings.complete
-        return impressions.is_finished or bool(
-            is_stuck and impressions.has_read_up_to(math.inf) and impressions.has_ready
-        )
+        has_read_clicks = self._clicks.is_finished or (is_finite and self._outages.holds_too_many_clicks)
+        if has_read_clicks and not self._settings.complete and not impressions.is_finished:
+            return impressions.has_read_up_to(math.inf) and impressions.has_ready
+        return impressions.is_finished
 
     def _finish(self, arrival: threading.Event, stop: threading.Event) -> Generator[JoinItem, None, None]:
         """Count the impressions that stay pending; or, if the input is complete, the clicks that stay unused."""
         feed = self._clicks if self._settings.complete else self._impressions
         most_clicks = self._state.held_clicks + CLICKS_AHEAD
         while not (feed.is_finished or stop.is_set() or self._state.held_clicks > most_clicks):
-            positions, buffer = (
-                feed.take_positions(),
-                next((buffer for buffer in feed.buffers.values() if buffer.ready), None),
-            )
+            positions = feed.take_positions()
+            buffer = next((buffer for buffer in feed.buffers.values() if buffer.ready), None)
             if feed is self._clicks:
                 self._state.seek(positions)
             if buffer is None:

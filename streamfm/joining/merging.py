@@ -8,7 +8,6 @@ second time, which changes no label.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -57,10 +56,7 @@ def merged_state(workers: Sequence[WorkerState], remember: int) -> JoinState:
             # A partition's own worker has its latest clock. Files share one name, and go by the slowest.
             shown[name] = (max if name else min)(clock, shown.get(name, clock))
     click_clocks = {name: min(worker.saved.click_clocks[name] for worker in busy) for name in clocks}
-    saved = msgspec.structs.replace(
-        workers[0].saved, positions=positions, click_clocks=click_clocks, impression_clocks=shown
-    )
-    return JoinState(saved, tensors)
+    return JoinState(SavedJoin(positions, click_clocks, shown, workers[0].saved.rejected), tensors)
 
 
 def _progress(position: Position) -> tuple[int, int, bool]:

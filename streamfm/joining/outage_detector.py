@@ -56,9 +56,8 @@ class OutageDetector:
             click_times, new = self._state.click_times, np.floor(times / self._resolution) * self._resolution
             settled = click_times.searchsorted(new.min())
             click_times = np.concatenate([click_times[:settled], np.union1d(click_times[settled:], new)])
-            self._state.click_times = click_times[
-                max(click_times.searchsorted(self._state.horizon - self._window) - 1, 0) :
-            ]
+            oldest = max(click_times.searchsorted(self._state.horizon - self._window) - 1, 0)
+            self._state.click_times = click_times[oldest:]
             self._silences = self._find_silences()
 
     def silences(self, first: float, last: float, watermark: float) -> list[Silence]:
@@ -96,9 +95,6 @@ class OutageDetector:
         firsts = np.minimum(long + 1, len(pauses) - _FOLLOWING_PAUSES)  # where few follow, the latest stand in
         following = np.append(0, pauses).take(firsts[:, None] + 1 + np.arange(_FOLLOWING_PAUSES), mode="clip")
         stands_out = pauses[long] >= _PAUSES_PER_SILENCE * np.sort(following)[:, _FOLLOWING_PAUSES // 2]
-        return [
-            Silence(
-                float(click_times[at]) + self._resolution, float(click_times[at + 1]), is_over=True, is_sure=bool(sure)
-            )
-            for at, sure in zip(long[stands_out], is_sure[stands_out], strict=True)
-        ]
+        starts, ends = (click_times[long] + self._resolution).tolist(), click_times[long + 1].tolist()
+        found = np.flatnonzero(stands_out)
+        return [Silence(starts[at], ends[at], is_over=True, is_sure=bool(is_sure[at])) for at in found]

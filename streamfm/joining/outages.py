@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from enum import Enum, auto
 
 import numpy as np
@@ -11,7 +12,6 @@ from streamfm.joining.buffers import idle_timeout_of
 from streamfm.joining.feed import Feed
 from streamfm.joining.notices import TimesSkipped
 from streamfm.joining.outage_detector import OutageDetector, Silence, Times
-from streamfm.joining.pauses import Pause
 from streamfm.joining.state import JoinState, Timing
 from streamfm.joining.status import JoinStatus
 from streamfm.settings import JoinSettings
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 # In a pause and at the end of a complete input, clicks are read on, up to this many.
 CLICKS_AHEAD = 4_000_000
+_SETTLING_SECONDS = 5.0
 
 
 class Action(Enum):
@@ -30,6 +31,50 @@ class Action(Enum):
     READ_CLICKS = auto()
     WAIT = auto()
     RESUME = auto()
+
+
+class Pause:
+    """One outage, until the silence is filled and clicks from within it have stopped arriving."""
+
+    def __init__(self, silence: Silence, window: float, held_clicks: int) -> None:
+        self.silence = silence
+        """What is left of it."""
+        self.start, self.end = silence.start, silence.end
+        """All that it has been."""
+        self.held_before, self._window = held_clicks, window
+        self.announced: bool | None = None
+        """Whether the silence was over when the pause was last logged."""
+        self._last_click_at = time.monotonic()
+
+    @property
+    def affected(self) -> TimeRange:
+        """The impressions whose windows reach into the silence."""
+        return float(math.floor(self.silence.start - self._window)), float(np.ceil(self.silence.end))
+
+    @property
+    def reason(self) -> str:
+        start, end = iso(self.silence.start), iso(self.silence.end)
+        if not self.silence.is_over:
+            return f"there has been no click since {start}, though the impressions should have drawn many"
+        return (
+            f"there is no click from {start} to {end}, though the impressions should have drawn many; "
+            f"if those clicks are lost, pass --skip {'..'.join(map(iso, self.affected))}"
+        )
+
+    def update(self, silence: Silence) -> None:
+        self.silence, self.end = silence, max(self.end, silence.end)
+
+    def announce(self) -> None:
+        if self.announced != self.silence.is_over:
+            self.announced = self.silence.is_over
+            log.warning("learning is paused: %s", self.reason)
+
+    def note_clicks(self, times: Times) -> None:
+        if ((times >= self.start) & (times < self.end)).any():
+            self._last_click_at = time.monotonic()
+
+    def is_settled(self, idle_timeout: float) -> bool:
+        return time.monotonic() - self._last_click_at >= min(idle_timeout, _SETTLING_SECONDS)
 
 
 class Outages:
@@ -66,11 +111,11 @@ class Outages:
     def holds_too_many_clicks(self) -> bool:
         return bool(self._pause and self._state.held_clicks > self._pause.held_before + CLICKS_AHEAD)
 
-    def note_waiting(self, time: float) -> None:
+    def note_waiting(self, moment: float) -> None:
         """An impression of this time is next."""
         if not self._state.has_labelled and self.first_time == math.inf:
-            self.first_time = time
-            self._detector.note_clicks(np.array([time]))  # so that clicks which start late leave a silence
+            self.first_time = moment
+            self._detector.note_clicks(np.array([moment]))  # so that clicks which start late leave a silence
 
     def note_clicks(self, click_times: Times) -> None:
         self._detector.note_clicks(click_times)
@@ -106,9 +151,8 @@ class Outages:
         if not (has_read_all or self._clicks.is_caught_up):
             return Action.WAIT
         is_settled = has_read_all or self._pause.is_settled(self._idle_timeout)
-        is_lost = (
-            starts_late or (settings.complete and has_read_all) or (settings.skip_outages and outage and outage.is_over)
-        )
+        may_skip = settings.skip_outages and outage and outage.is_over
+        is_lost = starts_late or (settings.complete and has_read_all) or may_skip
         if outage and not (is_lost and is_settled):
             self._pause.announce()
             self._status.paused = self._pause.reason
@@ -125,10 +169,8 @@ class Outages:
             log.warning("the clicks end at %s, long before the impressions; skipping the rest", iso(pause.start))
             self._abandoned = [(start, end)]
         elif skip:
-            log.warning(
-                "skipping the impressions from %s to %s, since there is no click from %s on",
-                *map(iso, (start, end, pause.silence.start)),
-            )
+            times = map(iso, (start, end, pause.silence.start))
+            log.warning("skipping the impressions from %s to %s, since there is no click from %s on", *times)
             return TimesSkipped((start, end))
         elif pause.announced is not None:
             log.info("the missing clicks have arrived, and learning goes on")

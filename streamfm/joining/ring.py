@@ -30,9 +30,8 @@ class Ring(NamedTuple):
     @classmethod
     def of(cls, entries: NDArray[Any], room: int = 0) -> "Ring":
         capacity = 1 << (len(entries) + room).bit_length()
-        ring = cls(
-            np.zeros(capacity, entries.dtype), np.zeros(_CHAINS_PER_ENTRY * capacity, np.uint32), np.ones(1, _BOUNDS)
-        )
+        heads = np.zeros(_CHAINS_PER_ENTRY * capacity, np.uint32)
+        ring = cls(np.zeros(capacity, entries.dtype), heads, np.ones(1, _BOUNDS))
         ring.entries[1 : len(entries) + 1] = entries
         _link(ring, len(entries))
         return ring
@@ -49,9 +48,8 @@ class Ring(NamedTuple):
     def newest(self, count: int) -> NDArray[Any]:
         """Up to this many entries, oldest first."""
         count, stop = min(count, self.size), int(self.bounds["next"][0]) % len(self.entries)
-        return np.concatenate(
-            [self.entries[len(self.entries) + stop - count :], self.entries[max(stop - count, 0) : stop]]
-        )
+        wrapped = self.entries[len(self.entries) + stop - count :]
+        return np.concatenate([wrapped, self.entries[max(stop - count, 0) : stop]])
 
     def with_room(self, count: int) -> "Ring":
         """With room for this many in all, and no great excess."""

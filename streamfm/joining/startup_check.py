@@ -82,9 +82,7 @@ class JoinStartupCheck:
 
         # Only clicks from among the impressions that have been labelled could have matched.
         passed = int((self._click_times <= self._labelled_until).sum())
-        is_enough = (
-            passed >= max(least_records, self._least_unmatched) and self._impressions[Reason.NONE] >= least_records
-        )
+        is_enough = passed >= self._least_unmatched and min(passed, self._impressions[Reason.NONE]) >= least_records
         if is_enough and not state.count("matched_clicks"):
             return (
                 f"none of {passed:,} clicks matches an impression within the window: "

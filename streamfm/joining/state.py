@@ -21,9 +21,8 @@ COUNTS = ("matched_clicks", "early_clicks", "double_clicks", "late_clicks", "orp
 _ORPHAN, _LATE, _USED = range(3)
 CLICK = np.dtype([("id", "u8"), ("time", "f8"), ("arrival", "f8"), ("link", "u4"), ("mark", "u4")])
 SEEN = np.dtype([("id", "u8"), ("time", "f8"), ("link", "u8")])
-COUNTERS = np.dtype(
-    [(name, "f8") for name in (*COUNTS, "elsewhere", "horizon", "excused_until", "recent_shown", "recent_clicked")]
-)
+_COUNTER_NAMES = (*COUNTS, "elsewhere", "horizon", "excused_until", "recent_shown", "recent_clicked")
+COUNTERS = np.dtype([(name, "f8") for name in _COUNTER_NAMES])
 _DELAYS = 256
 # The click rate is taken over about this many clicks.
 _RECENT_CLICKS = 500
@@ -258,9 +257,7 @@ def _label(tables: _Tables, batch: Batch, clocks: NDArray[np.float64], timing: T
                 pop(tables.seen)
             push(tables.seen, id).time = time
             batch.label[event] = is_clicked = _claim_clicks(tables, id, time, timing)
-            counters.recent_shown, counters.recent_clicked = (
-                counters.recent_shown + 1,
-                counters.recent_clicked + is_clicked,
-            )
+            counters.recent_shown += 1
+            counters.recent_clicked += is_clicked
             if counters.recent_clicked > _RECENT_CLICKS:
                 counters.recent_shown, counters.recent_clicked = counters.recent_shown / 2, counters.recent_clicked / 2
