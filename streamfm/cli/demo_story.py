@@ -4,16 +4,9 @@ import math
 from collections import deque
 from typing import NamedTuple
 
-from streamfm.simulation.incidents import (
-    NEW_NAME,
-    RENAMED_FIELD,
-    SHIFTED_FIELD,
-    SHIFTED_VALUE,
-    ClickFeed,
-    IncidentTraffic,
-)
+from streamfm.simulation.incidents import DRIFT_FIELD, DRIFT_VALUE, NEW_NAME, RENAMED_FIELD, ClickFeed, IncidentTraffic
 
-SLICES = (SHIFTED_FIELD, "ad.format")
+SLICES = (DRIFT_FIELD, "ad.format")
 
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 30, 120
 _WAITING_SECONDS = 10  # about what the join takes to pause and to resume
@@ -34,13 +27,13 @@ _ACTS = (
     _Act(0, "All is well. Watch the log loss fall below the shadow LR's, with no findings.", is_shifted=False),
     _Act(
         0.32,
-        f"Drift: an app release renames {RENAMED_FIELD} to {NEW_NAME}, and users in {SHIFTED_VALUE} click far "
+        f"Drift: an app release renames {RENAMED_FIELD} to {NEW_NAME}, and users in {DRIFT_VALUE} click far "
         "less. Look for findings that name both, and at the chart of missing values.",
         is_renamed=True,
     ),
     _Act(
         0.52,
-        f"{RENAMED_FIELD} is back. Users in {SHIFTED_VALUE} still click less, but the model learns that. "
+        f"{RENAMED_FIELD} is back. Users in {DRIFT_VALUE} still click less, but the model learns that. "
         "Watch the findings clear.",
     ),
     _Act(

@@ -16,7 +16,7 @@ from streamfm.features.inference import is_within, listed_fields
 from streamfm.features.inference.choosing import check_fields, check_names, check_readable
 from streamfm.features.inference.fields import Inferred, infer_fields, meeting_where
 from streamfm.features.inference.implied import with_implied_settings
-from streamfm.features.inference.labels import Candidate, likely_labels
+from streamfm.features.inference.labels import likely_labels
 from streamfm.features.inference.read_ahead import read_ahead
 from streamfm.features.inference.sample import Sample
 from streamfm.features.inference.scanning import Column, Scan, scan
@@ -27,11 +27,7 @@ from streamfm.models.sizing import bytes_needed, rows_needed
 from streamfm.pipeline.resolving import open_sources, with_implied_join
 from streamfm.settings import Settings
 from streamfm.sources.opening import is_kafka
-from streamfm.sources.stream import (
-    Stream,
-    chunks_in,
-    map_chunks,
-)
+from streamfm.sources.stream import Stream, chunks_in, map_chunks
 from streamfm.wording import counted
 
 # What shapes the events and the model. The rest says where things are kept, and may hold a secret.
@@ -54,18 +50,14 @@ def run_init(settings: Settings) -> None:
     if not sample.events:
         raise StreamfmError(f"there are no events in {', '.join(settings.sources.names)}")
     check_names(settings.events, settings.join, sample, complete=True)
-    candidates = (
-        []
-        if settings.events.label or settings.join.clicks
-        else likely_labels(settings.events, meeting_where(settings.events, sample))
-    )
+    has_label = settings.events.label or settings.join.clicks
+    candidates = [] if has_label else likely_labels(settings.events, meeting_where(settings.events, sample))
     if candidates:
-        settings = settings.replacing(label=candidates[0].path)
+        settings = settings.replacing(label=candidates[0][0])
     label = None if settings.join.clicks else settings.events.label
 
     if settings.events.fields:
-        listed = listed_fields(settings.events)
-        found = Inferred(listed, {}, {}, [], {})
+        found = Inferred(listed_fields(settings.events), {}, {}, [], {})
     else:
         found = infer_fields(settings.events, settings.join, sample)
     check_fields(settings.events, sample, True, found.fields)
@@ -79,9 +71,8 @@ def run_init(settings: Settings) -> None:
         raise StreamfmError("no field is left: " + "; ".join(f"{name!r} ({why})" for name, why in left_out.items()))
     seen = scan(settings.events, sample, fields, label)
     if not seen.events:
-        raise StreamfmError(
-            "none of the first records " + ("meets --where and " * bool(settings.events.where)) + "is usable"
-        )
+        meets = "meets --where and " if settings.events.where else ""
+        raise StreamfmError(f"none of the first records {meets}is usable")
 
     sections = [
         _opening(settings, seen),
@@ -107,9 +98,8 @@ def _sampled(settings: Settings) -> tuple[Sample, float | None]:
 
     status = sources.events.status
     with closing(sources), closing(sources.events.read({})) as reading:
-        chunks = list(
-            chunks_in(read_ahead(events(reading), status, lambda: None, inferring=not settings.events.fields))
-        )
+        items = read_ahead(events(reading), status, lambda: None, inferring=not settings.events.fields)
+    chunks = list(chunks_in(items))
     records = sum(map(len, chunks))
     if has_ended and not any(map(is_kafka, settings.sources.names)):
         return Sample.of(chunks), records
@@ -129,7 +119,7 @@ def _opening(settings: Settings, seen: Scan) -> Iterator[str]:
         yield '# store = "model"  # a stream needs one'
 
 
-def _label(settings: Settings, candidates: Sequence[Candidate], seen: Scan, join_id: str | None) -> Iterator[str]:
+def _label(settings: Settings, candidates: list[tuple[str, float]], seen: Scan, join_id: str | None) -> Iterator[str]:
     if settings.join.clicks:
         return
     if settings.events.label is None:

@@ -16,11 +16,7 @@ from streamfm.simulation.funnel import live_intervals
 from streamfm.sources.chunk import Chunk
 from streamfm.sources.kafka import send, send_to_each
 from streamfm.sources.opening import is_kafka, open_source
-from streamfm.sources.stream import (
-    Idle,
-    PositionUpdate,
-    map_chunks,
-)
+from streamfm.sources.stream import Item, map_chunks
 from streamfm.sources.tables import with_wide_floats
 from streamfm.wording import counted
 
@@ -36,39 +32,29 @@ def run_replay(
 ) -> None:
     if is_kafka(file):
         raise StreamfmError("replay takes the file first and the topic second")
-    if settings.join.clicks:
-        _replay_with_clicks(settings, file, topic, partitions, rate, events)
+    clicks, kafka, seed = settings.join.clicks, settings.sources.kafka, settings.model.seed
+    if clicks:
+        if file != _SIMULATED or len(clicks) > 1 or topic in clicks:
+            raise StreamfmError("--clicks names a second topic for simulated traffic; send files one at a time")
+        with stop_on_signal() as stop:
+            both = islice(_impressions_and_clicks(seed, rate or _LIVE_RATE, stop), events)
+            sent = send_to_each([topic, *clicks], kafka, both, partitions=partitions)
+        log.info("sent %s impressions and clicks", f"{sent:,}")
         return
-    records: Iterator[bytes | PositionUpdate | Idle]
+    records: Iterator[bytes | Item]
     if file == _SIMULATED:
-        records = _simulated(settings.model.seed)
+        records = _simulated(seed)
     else:
         records = map_chunks(_as_json, open_source([file], settings.sources, settings.paths, learning=False).read({}))
     with stop_on_signal() as stop:
-        paced = islice(_paced(records, rate, stop), events)
-        sent = send(topic, settings.sources.kafka, paced, partitions=partitions)
+        sent = send(topic, kafka, islice(_paced(records, rate, stop), events), partitions=partitions)
     log.info("sent %s", counted(sent, "event"))
 
 
-def _replay_with_clicks(
-    settings: Settings, file: str, topic: str, partitions: int | None, rate: float | None, events: int | None
-) -> None:
-    if file != _SIMULATED or len(settings.join.clicks) > 1 or topic in settings.join.clicks:
-        raise StreamfmError("--clicks names a second topic for simulated traffic; send files one at a time")
-    with stop_on_signal() as stop:
-        intervals = live_intervals(
-            Traffic(seed=settings.model.seed, drift=0.05), rate or _LIVE_RATE, _LONGEST_DELAY, stop
-        )
-        records = (
-            (side, record)
-            for interval in intervals
-            for side, lines in enumerate([interval.impressions, interval.clicks])
-            for record in lines.splitlines()
-        )
-        sent = send_to_each(
-            [topic, *settings.join.clicks], settings.sources.kafka, islice(records, events), partitions=partitions
-        )
-    log.info("sent %s impressions and clicks", f"{sent:,}")
+def _impressions_and_clicks(seed: int, rate: float, stop: threading.Event) -> Iterator[tuple[int, bytes]]:
+    for interval in live_intervals(Traffic(seed=seed, drift=0.05), rate, _LONGEST_DELAY, stop):
+        for side, lines in enumerate([interval.impressions, interval.clicks]):
+            yield from ((side, record) for record in lines.splitlines())
 
 
 def _simulated(seed: int) -> Iterator[bytes]:
@@ -85,16 +71,13 @@ def _as_json(chunk: Chunk) -> Iterator[bytes]:
         if flaw:
             log.warning("not sending %s %d: %s", chunk.unit, chunk.places[index], Reason(flaw).explanation)
         elif rows is not None:
-            yield encode(
-                {name: cell.decode() or None if isinstance(cell, bytes) else cell for name, cell in rows[index].items()}
-            )
+            cells = rows[index].items()
+            yield encode({name: cell.decode() or None if isinstance(cell, bytes) else cell for name, cell in cells})
         elif chunk.raw is not None:
             yield chunk.raw.record(index)
 
 
-def _paced(
-    records: Iterator[bytes | PositionUpdate | Idle], rate: float | None, stop: threading.Event
-) -> Iterator[bytes]:
+def _paced(records: Iterator[bytes | Item], rate: float | None, stop: threading.Event) -> Iterator[bytes]:
     due = time.monotonic()
     for record in records:
         if rate and isinstance(record, bytes):

@@ -22,9 +22,7 @@ from streamfm.settings import Settings
 from streamfm.sources.background import in_background
 from streamfm.sources.chunk import Chunk
 from streamfm.sources.opening import open_source
-from streamfm.sources.stream import (
-    map_chunks,
-)
+from streamfm.sources.stream import map_chunks
 from streamfm.wording import counted
 
 log = logging.getLogger(__name__)
@@ -51,11 +49,8 @@ def run_scoring(settings: Settings) -> None:
         for events in explode(_aligned(chunk, loaded.manifest.schema)):
             yield from (Featurized(part, loaded.featurizer()(part)) for part in events.split(BATCH_EVENTS))
 
-    with (
-        closing(source),
-        stop_on_signal() as stop,
-        closing(in_background(map_chunks(batches, source.read({})))) as items,
-    ):
+    reader = in_background(map_chunks(batches, source.read({})))
+    with closing(source), stop_on_signal() as stop, closing(reader) as items:
         for item in items:
             if stop.is_set():
                 raise StreamfmError("stopped before the end of the input")

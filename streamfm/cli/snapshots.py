@@ -35,9 +35,7 @@ def run_list(location: str, as_json: bool) -> None:
     for row in rows:
         state = ", ".join(filter(None, [row.get("parent") and "delta", row["pinned"] and "pinned", row["state"]]))
         state += f": {row['reason']}" if row["reason"] else ""
-        figures = (
-            f"{row['created']}  {row['learned']:>15,}  {readable_size(row['bytes']):>9}" if "created" in row else ""
-        )
+        figures = f"{row['created']}  {row['learned']:>15,}  {readable_size(row['bytes']):>9}" if "bytes" in row else ""
         print(f"{row['name']}  {figures:48}  {state}")
 
 
@@ -54,9 +52,8 @@ def run_verify(location: str, given: str | None) -> None:
                 print(f"{name}  damaged: {damage}")
                 damaged.add(name)
     if damaged:
-        raise StreamfmError(
-            f"{len(damaged)} of the snapshots in {store} {'is' if len(damaged) == 1 else 'are'} damaged"
-        )
+        verb = "is" if len(damaged) == 1 else "are"
+        raise StreamfmError(f"{len(damaged)} of the snapshots in {store} {verb} damaged")
 
 
 def run_pin(location: str, given: str, is_pinned: bool) -> None:

@@ -23,12 +23,8 @@ def references_in_new_fields(samples: list[Batch], old: Schema, schema: Schema, 
     references = []
     for batch in samples:
         events, kept = np.arange(len(batch.reason)), places[batch.field] >= 0
-        columns: list[np.ndarray] = [
-            np.repeat(events, np.diff(batch.offsets)),
-            places[batch.field],
-            batch.key,
-            batch.value,
-        ]
+        event_of = np.repeat(events, np.diff(batch.offsets))
+        columns: list[np.ndarray] = [event_of, places[batch.field], batch.key, batch.value]
         features = [[column[kept] for column in columns]]
         for place in added:
             assert new is not None

@@ -17,6 +17,7 @@ from streamfm.serving.metrics import ScorerMetrics
 from streamfm.serving.openapi import describe_api
 from streamfm.serving.scorer import Scorer
 from streamfm.settings import HttpSettings
+from streamfm.sources.chunk import Spans
 from streamfm.web.endpoint import Endpoint
 from streamfm.web.service import json_response, service
 
@@ -46,7 +47,7 @@ class _Operation(NamedTuple):
 
     name: str
     is_list: dict[str, bool]
-    """The body's members, in the order that `run` takes them after the loaded and the observe."""
+    """The body's members, in the order that `run` takes them after the snapshot and the observer."""
     run: Callable[..., dict[str, Any]]
     shortcut: Callable[[LoadedSnapshot, Observer, bytes], dict[str, Any] | None] | None = None
 
@@ -56,20 +57,17 @@ class _Operation(NamedTuple):
         return f"the body must be {{{', '.join(members)}}}"
 
 
+def _score(loaded: LoadedSnapshot, observe: Observer, events: Spans) -> dict[str, Any]:
+    return {"scores": loaded.score(events, limited=True, observe=observe).tolist()}
+
+
+def _rank(loaded: LoadedSnapshot, observe: Observer, context: Spans, candidates: Spans) -> dict[str, Any]:
+    return {"scores": loaded.rank(context, candidates, limited=True, observe=observe).tolist()}
+
+
 _OPERATIONS = (
-    _Operation(
-        "score",
-        {"events": True},
-        lambda loaded, observe, events: {"scores": loaded.score(events, limited=True, observe=observe).tolist()},
-        _score_one,
-    ),
-    _Operation(
-        "rank",
-        {"context": False, "candidates": True},
-        lambda loaded, observe, context, candidates: {
-            "scores": loaded.rank(context, candidates, limited=True, observe=observe).tolist()
-        },
-    ),
+    _Operation("score", {"events": True}, _score, shortcut=_score_one),
+    _Operation("rank", {"context": False, "candidates": True}, _rank),
     _Operation("explain", {"event": False}, lambda loaded, _, event: loaded.explain(event)),
 )
 
@@ -111,7 +109,7 @@ def _endpoint(operation: _Operation, scorer: Scorer, read_envelope: EnvelopeRead
             reply = {"error": str(error), "rejected": rejected, "scores": error.scores.tolist()}
             return 422, reply, int(np.isnan(error.scores).sum())
 
-    # It never awaits, so the shared reader's spans stay valid and no loaded outlives its request.
+    # It never awaits, so the shared reader's spans stay valid and no snapshot outlives its request.
     def answer(body: bytes) -> tuple[int, dict[str, Any]]:
         if (loaded := scorer.loaded) is None:
             raise HTTPException(503, _NO_MODEL)

@@ -3,7 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -36,20 +36,17 @@ class ScorerMetrics(Collector):
         self._scorer, self._counted_failures, self._lock = scorer, 0, threading.Lock()
         self._requests = Counter("streamfm_scorer_requests", "Requests.", ["endpoint", "status"], registry=own)
         self.events = Counter("streamfm_scorer_events", "Events and candidates scored.", ["endpoint"], registry=own)
-        self._seconds = Histogram(
-            "streamfm_scorer_request_seconds", "Time to answer.", ["endpoint"], buckets=_LATENCY_BUCKETS, registry=own
-        )
+        latency = partial(Histogram, buckets=_LATENCY_BUCKETS, registry=own)
+        self._seconds = latency("streamfm_scorer_request_seconds", "Time to answer.", ["endpoint"])
         self._failures = Counter("streamfm_scorer_load_failures", "Failed attempts to load a snapshot.", registry=own)
-        self._timestamp = Gauge(
-            _TIMESTAMP, "When the oldest snapshot in use was written.", multiprocess_mode="liveall", registry=own
-        )
-        self._number = Gauge(_NUMBER, "The oldest snapshot in use.", multiprocess_mode="liveall", registry=own)
+        by_worker = partial(Gauge, multiprocess_mode="liveall", registry=own)
+        summed = partial(Gauge, multiprocess_mode="livesum", registry=own)
+        self._timestamp = by_worker(_TIMESTAMP, "When the oldest snapshot in use was written.")
+        self._number = by_worker(_NUMBER, "The oldest snapshot in use.")
         self.fields, self._field_names = FieldSampler(), set[str]()
-        field_sums = Gauge(_FIELD_SUMS, "", ["field", "sum"], multiprocess_mode="livesum", registry=own)
+        field_sums = summed(_FIELD_SUMS, "", ["field", "sum"])
         self._field_sums = cache(lambda field: [field_sums.labels(field, name) for name in SUMS])
-        self._workers = Gauge(
-            _WORKERS, "Workers that take connections.", ["state"], multiprocess_mode="livesum", registry=own
-        )
+        self._workers = summed(_WORKERS, "Workers that take connections.", ["state"])
         self.update()
 
     def recorder(self, endpoint: str) -> Callable[[int, float], None]:

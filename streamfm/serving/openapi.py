@@ -28,6 +28,9 @@ _Event = Annotated[Json, Meta(description="A raw event, as the learner reads it.
 _Events = Annotated[list[_Event], Meta(max_length=MAX_REQUEST_EVENTS)]
 _Index = Annotated[_Count, Meta(description="In the request's list, however many events each record makes.")]
 _Reason = Annotated[str, Meta(extra_json_schema={"enum": [reason.label for reason in Reason if reason]})]
+_Rejection = _object("Rejection", index=_Index, reason=_Reason)
+_SomeScores = list[_Probability | None]
+_Unseen = _object("Unseen", field=str, count=_Count, of=_Count)
 
 _BODIES = [
     _object("ScoreRequest", events=_Events),
@@ -41,19 +44,11 @@ _BODIES = [
         bias=float,
         fields=_list(_object("FieldShare", field=str, share=float)),
         pairs=_list(_object("PairShare", fields=_list(str, min_length=2, max_length=2), share=float)),
-        unseen=_list(
-            _object("Unseen", field=str, count=_Count, of=_Count), description="Values that the model has not seen."
-        ),
+        unseen=_list(_Unseen, description="Values that the model has not seen."),
         missing=_list(str, description="Fields that the event lacks."),
         snapshot=_Snapshot,
     ),
-    _object(
-        "PartialScores",
-        error=str,
-        rejected=_list(_object("Rejection", index=_Index, reason=_Reason)),
-        scores=list[_Probability | None],
-        snapshot=_Snapshot,
-    ),
+    _object("PartialScores", error=str, rejected=_list(_Rejection), scores=_SomeScores, snapshot=_Snapshot),
     _object("Error", error=str),
     _object("Health", status=Literal["ok"]),
 ]

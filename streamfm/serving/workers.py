@@ -4,14 +4,14 @@ import multiprocessing
 import os
 import shutil
 import signal
-import socket
 import tempfile
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
+from socket import socket
+from threading import Thread
 
 from prometheus_client.multiprocess import mark_process_dead
 
@@ -45,7 +45,7 @@ class _Worker:
         return self.process.is_alive() and self._silent_ticks * _TICK_SECONDS < _HUNG_SECONDS
 
 
-def supervise(start_scorer: Callable[[], Scorer], settings: HttpSettings, listener: socket.socket) -> None:
+def supervise(start_scorer: Callable[[], Scorer], settings: HttpSettings, listener: socket) -> None:
     """Serve until SIGINT or SIGTERM. Each worker gets `start_scorer` and the settings through a pipe."""
     stop_signals: list[int] = []
     for number in signal.SIGINT, signal.SIGTERM:
@@ -73,19 +73,13 @@ def supervise(start_scorer: Callable[[], Scorer], settings: HttpSettings, listen
 
 
 def _serve(
-    start_scorer: Callable[[], Scorer],
-    settings: HttpSettings,
-    listener: socket.socket,
-    folder: str,
-    heartbeats: Connection,
+    start_scorer: Callable[[], Scorer], settings: HttpSettings, listener: socket, folder: str, heartbeats: Connection
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # no traceback; uvicorn takes over once there are requests to finish
-    threading.Thread(target=_send_heartbeats, args=[heartbeats], name="streamfm-heartbeats", daemon=True).start()
+    Thread(target=_send_heartbeats, args=[heartbeats], name="streamfm-heartbeats", daemon=True).start()
     scorer = start_scorer()
     metrics = ScorerMetrics(scorer, folder)
-    threading.Thread(
-        target=_report_until_orphaned, args=(metrics, folder), name="streamfm-metrics", daemon=True
-    ).start()
+    Thread(target=_report_until_orphaned, args=(metrics, folder), name="streamfm-metrics", daemon=True).start()
     app = scoring_app(scorer, settings, metrics)
     # Leave the connections to workers that can score. If none can, take them, so that liveness answers.
     while scorer.loaded is None and metrics.workers("ready"):

@@ -37,9 +37,8 @@ class Column:
     def __post_init__(self) -> None:
         if self.cardinality < 1 or not 0 <= self.missing <= 1 or self.churn < 0:
             raise ValueError(f"{self.name}: need cardinality >= 1, 0 <= missing <= 1 and churn >= 0")
-        if self.values not in ("hex", "count", "real") and (
-            isinstance(self.values, str) or len(self.values) != self.cardinality
-        ):
+        has_words = not isinstance(self.values, str) and len(self.values) == self.cardinality
+        if self.values not in ("hex", "count", "real") and not has_words:
             raise ValueError(f"{self.name}: values must be 'hex', 'count', 'real' or {self.cardinality} words")
         if self.churn and self.values != "hex":
             raise ValueError(f"{self.name}: only hex ids can churn")

@@ -10,7 +10,7 @@ from streamfm.simulation.events import LABEL, Sample
 from streamfm.simulation.traffic import Traffic
 
 RENAMED_FIELD, NEW_NAME, _RENAMED_SHARE = "device.os", "device.os_name", 0.9
-SHIFTED_FIELD, SHIFTED_VALUE, _KEPT_CLICKS = "user.country", "BR", 0.1
+DRIFT_FIELD, DRIFT_VALUE, _KEPT_CLICKS = "user.country", "BR", 0.1
 
 
 class IncidentTraffic(Traffic):
@@ -47,7 +47,7 @@ def _with_column(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
 
 
 def _shifted(sample: Sample, is_kept: np.ndarray) -> Sample:
-    is_hit = pc.equal(sample.table[SHIFTED_FIELD], SHIFTED_VALUE).to_numpy()
+    is_hit = pc.equal(sample.table[DRIFT_FIELD], DRIFT_VALUE).to_numpy()
     clicks = pa.array(sample.table[LABEL].to_numpy() * (is_kept | ~is_hit))
     probabilities = sample.probabilities * np.where(is_hit, _KEPT_CLICKS, 1)
     return Sample(sample.columns, _with_column(sample.table, LABEL, clicks), probabilities)

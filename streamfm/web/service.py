@@ -61,13 +61,12 @@ def service(
     needs_no_token, checks_host = {*_HEALTH_PATHS, *open_paths}, not (token or settings.no_token)
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-        if token and scope["path"] not in needs_no_token and not _has_token(scope, token):
+        path = scope["path"]
+        if token and path not in needs_no_token and not _has_token(scope, token):
             await refusal(scope, receive, send)
-        elif (
-            checks_host and scope["path"] not in _HEALTH_PATHS and not _is_local(_header(scope, b"host"), settings.host)
-        ):
+        elif checks_host and path not in _HEALTH_PATHS and not _is_local(_header(scope, b"host"), settings.host):
             await json_response({"error": _OTHER_HOST}, 403)(scope, receive, send)
-        elif scope["method"] == "POST" and (endpoint := endpoints.get(scope["path"])):
+        elif scope["method"] == "POST" and (endpoint := endpoints.get(path)):
             await endpoint(scope, receive, send)  # past Starlette's middleware and router
         else:
             await app(scope, receive, send)
