@@ -47,6 +47,9 @@ class Shift(NamedTuple):
     since: str
     """As in "14:05 UTC" or "event 120,000"."""
 
+    def __str__(self) -> str:
+        return f"since {self.since} (was {percent(self.before)})"
+
 
 def clock(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%H:%M UTC")
@@ -120,7 +123,7 @@ def _stream_findings(past: _Past, recent: Recent) -> Iterator[str]:
     points = past.points
     records, clicks = points["events"] + points["rejected"], points["matched"] + points["unmatched"]
     if shift := past.shift(points["rejected"], records, 2000, lambda now, before: now > _REJECTED + 2 * before):
-        yield f"{percent(shift.now)} of records have been rejected since {shift.since} (was {percent(shift.before)})"
+        yield f"{percent(shift.now)} of records have been rejected {shift}"
     elif recent.sums["rejected"] > 20 and (share := recent.figures()["rejected_share"]) > 5 * _REJECTED:
         yield f"{percent(share)} of records are being rejected"
     # A click counts as unmatched only some windows later, so a join's first minutes always look better.
@@ -128,7 +131,11 @@ def _stream_findings(past: _Past, recent: Recent) -> Iterator[str]:
         started = np.flatnonzero(points["unmatched"])[0]
         usual = ratio(points["matched"][started:].sum(), clicks[started:].sum())
         if shift.now < usual - _MATCH_DROP / 2 or shift.now < 0.5:
-            yield f"Only {percent(shift.now)} of clicks have matched since {shift.since} (was {percent(shift.before)})"
+            yield f"Only {percent(shift.now)} of clicks have matched {shift}"
+
+
+def _has_moved(now: float, before: float) -> bool:
+    return abs(now - before) > _FIELD_SHIFT
 
 
 def _field_findings(past: _Past, recorder: Recorder, schema: Schema) -> Iterator[str]:
@@ -136,19 +143,12 @@ def _field_findings(past: _Past, recorder: Recorder, schema: Schema) -> Iterator
     new_paths = [path for path, seen_at in recorder.unused_paths.items() if seen_at > recorder.started_at + 1]
     for place, field in enumerate(schema.fields):
         missing, unseen, values = (points[name][:, place] for name in ("missing", "unseen", "values"))
-        if shift := past.shift(
-            missing, points["events"], _LATEST_EVENTS, lambda now, was: abs(now - was) > _FIELD_SHIFT, is_steady=True
-        ):
-            text = (
-                f"{field.name} has been {percent(shift.now)} missing since {shift.since} (was {percent(shift.before)})"
-            )
+        if shift := past.shift(missing, points["events"], _LATEST_EVENTS, _has_moved, is_steady=True):
+            text = f"{field.name} has been {percent(shift.now)} missing {shift}"
             renamed = difflib.get_close_matches(field.path, new_paths, 1) if shift.now > shift.before else []
             yield text + "".join(f"; events now have {path}, which is in no field" for path in renamed)
         elif shift := past.shift(unseen, values, _LATEST_EVENTS, lambda now, was: now > was + _FIELD_SHIFT):
-            yield (
-                f"{percent(shift.now)} of the values of {field.name} have been new to the model since {shift.since} "
-                f"(was {percent(shift.before)})"
-            )
+            yield f"{percent(shift.now)} of the values of {field.name} have been new to the model {shift}"
 
 
 def _memory_findings(recent: Recent) -> Iterator[str]:
@@ -171,19 +171,15 @@ def _quality_findings(past: _Past) -> Iterator[str]:
     entropy = np.nan_to_num(constant_loss(points)) * weights
     least *= float(np.nan_to_num(ratio(entropy.sum(), weights.sum())))
     if shift := past.shift(points["loss"] * (entropy > 0), entropy, 2 * least, lambda now, was: now > _WORSE * was):
-        yield (
-            f"The model has fitted worse since {shift.since}: normalised entropy is {shift.now:.2f} "
-            f"(was {shift.before:.2f})"
-        )
+        change = f"normalised entropy is {shift.now:.2f} (was {shift.before:.2f})"
+        yield f"The model has fitted worse since {shift.since}: {change}"
 
 
 def _miscalibration(sums: Any, tolerance: float) -> str | None:
     predicted, clicks = float(sums["predicted"]), float(sums["clicks"])
-    if (
-        not predicted
-        or max(predicted, clicks) < _FEWEST_CLICKS
-        or abs(predicted - clicks) < _SIGNIFICANT * math.sqrt(predicted * sums["weight_squared"] / sums["weight"])
-    ):
+    if not predicted or max(predicted, clicks) < _FEWEST_CLICKS:
+        return None
+    if abs(predicted - clicks) < _SIGNIFICANT * math.sqrt(predicted * sums["weight_squared"] / sums["weight"]):
         return None
     if not clicks:
         return f"predicted to have {predicted:,.0f} clicks, and has none"

@@ -12,6 +12,9 @@ from streamfm.learning.outcomes import OUTCOME, add_outcome, add_to_histogram
 from streamfm.models.kernels import Trace
 from streamfm.models.logistic import Predictions
 
+Keys = NDArray[np.uint64]
+Floats = NDArray[np.float64]
+
 SCORE_BINS = 512
 SLICE_VALUES = 12
 # One key in this many is sampled, to notice it coming back after it was evicted.
@@ -29,16 +32,16 @@ class Tallies(NamedTuple):
     outcome: NDArray[Any]
     extra: NDArray[Any]
     """The shadow's loss, and about how many features came back after their rows were evicted."""
-    scores: NDArray[np.float64]
+    scores: Floats
     """[label, bin of the logit]: weights"""
     fields: NDArray[np.int64]
     """[count, field]"""
-    missing_keys: NDArray[np.uint64]
+    missing_keys: Keys
     slice_fields: NDArray[np.int64]
-    slice_keys: NDArray[np.uint64]
+    slice_keys: Keys
     """[slice, value]"""
     slices: NDArray[Any]
-    sampled_keys: NDArray[np.uint64]
+    sampled_keys: Keys
     """Sampled keys that have been given a row. One that is given a row again was evicted in between."""
 
     @classmethod
@@ -80,7 +83,7 @@ def _tally_fields(tallies: Tallies, batch: Batch, trace: Trace, first: np.uint64
 
 
 @inline
-def _tally_returns(tallies: Tallies, new_keys: NDArray[np.uint64]) -> None:
+def _tally_returns(tallies: Tallies, new_keys: Keys) -> None:
     for key in new_keys:
         if key % np.uint64(_KEYS_PER_SAMPLE) == 0:
             slot = (key >> np.uint64(32)) * np.uint64(len(tallies.sampled_keys)) >> np.uint64(32)
@@ -95,12 +98,7 @@ def tally(tallies: Tallies, batch: Batch, trace: Trace, scores: Predictions, sha
 
 @kernel
 def _tally(
-    tallies: Tallies,
-    batch: Batch,
-    trace: Trace,
-    scores: Predictions,
-    shadow_loss: NDArray[np.float64],
-    new_keys: NDArray[np.uint64],
+    tallies: Tallies, batch: Batch, trace: Trace, scores: Predictions, shadow_loss: Floats, new_keys: Keys
 ) -> None:
     _tally_returns(tallies, new_keys)
     for event in range(len(trace.logits)):

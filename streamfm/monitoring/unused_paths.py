@@ -33,9 +33,8 @@ class UnusedPaths:
     def look_at(self, chunk: Chunk, batch: Batch) -> None:
         learned, is_table = np.flatnonzero(batch.reason == 0), chunk.table is not None
         for event in learned[:: -(-len(learned) // (1 if is_table else _RECORDS_PER_LOOK))].tolist():
-            paths = {
-                _masked(path) for path in Sample.of([chunk.slice(event, event + 1)]).values if self._is_unused(path)
-            }
+            found = Sample.of([chunk.slice(event, event + 1)]).values
+            paths = {_masked(path) for path in found if self._is_unused(path)}
             self._sightings.update(dict.fromkeys(paths, _SIGHTINGS if chunk.is_sparse else 1))
         self._sightings = Counter(dict(self._sightings.most_common(_MOST_CANDIDATES)))
         new = [path for path, count in self._sightings.items() if count >= _SIGHTINGS and path not in self.first_seen]
