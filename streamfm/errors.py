@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable
 from enum import IntEnum
+from importlib.util import find_spec
 from typing import Any, Self
 
 from streamfm.limits import MAX_DEPTH, MAX_ELEMENTS, MAX_RECORD_BYTES, MAX_VALUES, MAX_WEIGHT
@@ -84,3 +85,9 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
     return f"; did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+
+
+def require_torch(feature: str) -> None:
+    """Call this before importing torch. `feature` is what the user asked for, such as "--engine torch"."""
+    if find_spec("torch") is None:
+        raise StreamfmError(f"{feature} needs PyTorch, which is the `torch` extra: pip install '.[torch]'")

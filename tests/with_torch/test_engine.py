@@ -179,6 +179,6 @@ def test_a_wrong_device_is_refused_at_once(settings, complaint):
 
 
 def test_without_torch_the_engine_says_how_to_install_it(monkeypatch):
-    monkeypatch.setattr("streamfm.extras.find_spec", lambda name: None)
+    monkeypatch.setattr("streamfm.errors.find_spec", lambda name: None)
     with pytest.raises(streamfm.StreamfmError, match=r"--engine torch needs .* pip install '\.\[torch\]'$"):
         streamfm.Learner(label="y", engine="torch")
