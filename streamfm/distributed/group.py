@@ -77,9 +77,8 @@ class Group:
         rows = self.gather_alike(_padded(data[:_FIRST_BYTES], _FIRST_BYTES))
         ends = _LENGTH_BYTES + rows[:, :_LENGTH_BYTES].view(np.int64)[:, 0]
         rest = self.gather_alike(_padded(data[_FIRST_BYTES:], max(ends.max() - _FIRST_BYTES, 0)))
-        return [
-            row[_LENGTH_BYTES:end].view(array.dtype) for row, end in zip(np.hstack([rows, rest]), ends, strict=True)
-        ]
+        rows = np.hstack([rows, rest])
+        return [row[_LENGTH_BYTES:end].view(array.dtype) for row, end in zip(rows, ends, strict=True)]
 
     def gather(self, message: Message, kind: Any) -> list[Message]:
         """Not torch's `all_gather_object`, which would unpickle what the network brings."""

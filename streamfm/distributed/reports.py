@@ -3,12 +3,10 @@
 from collections import Counter
 
 import msgspec
-import numpy as np
 
 from streamfm.joining.state import JoinState
 from streamfm.joining.status import JoinStatus
 from streamfm.learning.trainer import Trainer
-from streamfm.models.model import Tensors
 from streamfm.sources.chunk import Position
 from streamfm.times import TimeRange
 
@@ -73,19 +71,3 @@ class Reporter:
 
     def _click_counts(self) -> Counter[str]:
         return Counter({name: self._join.count(name) for name in _CLICK_COUNTS} if self._join else {})
-
-
-class Array(msgspec.Struct, array_like=True):
-    """A tensor in a message."""
-
-    kind: str
-    shape: tuple[int, ...]
-    data: bytes
-
-
-def packed(tensors: Tensors) -> dict[str, Array]:
-    return {name: Array(array.dtype.str, array.shape, array.tobytes()) for name, array in tensors.items()}
-
-
-def unpacked(arrays: dict[str, Array]) -> Tensors:
-    return {name: np.frombuffer(each.data, each.kind).reshape(each.shape).copy() for name, each in arrays.items()}
