@@ -16,8 +16,7 @@ from pyarrow.csv import read_csv
 
 from streamfm.cli.console import stop_on_signal
 from streamfm.cli.outcome import tell_outcome
-from streamfm.errors import StreamfmError
-from streamfm.extras import require_torch
+from streamfm.errors import StreamfmError, require_torch
 from streamfm.monitoring.progress import Progress
 from streamfm.pipeline import train
 from streamfm.pipeline.comparison import Comparison

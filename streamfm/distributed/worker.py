@@ -7,9 +7,11 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from safetensors.numpy import load as unpacked
+from safetensors.numpy import save as packed
 
 from streamfm.distributed.group import LEADER, Group
-from streamfm.distributed.reports import Array, Report, Reporter, packed, unpacked
+from streamfm.distributed.reports import Report, Reporter
 from streamfm.distributed.rows import Merger, slack_of
 from streamfm.distributed.sources import NoSource, listed, share_of
 from streamfm.errors import StreamfmError
@@ -22,7 +24,7 @@ from streamfm.learning.recent import RecentEvents
 from streamfm.learning.trainer import Step
 from streamfm.models.logistic import Predictions
 from streamfm.models.model import check_budget
-from streamfm.monitoring.dead_letters import dead_letter_path
+from streamfm.monitoring.rejects import dead_letter_path
 from streamfm.pipeline import choose_fields, read
 from streamfm.pipeline.engines import new_trainer
 from streamfm.pipeline.resolving import open_sources
@@ -54,9 +56,9 @@ class _Start(msgspec.Struct):
 class _CheckpointState(msgspec.Struct):
     """What only a checkpoint needs of a worker."""
 
-    quality: dict[str, Array]
+    quality: bytes
     join: SavedJoin | None
-    join_tensors: dict[str, Array]
+    join_tensors: bytes
     is_idle: bool
 
 
@@ -231,11 +233,11 @@ class Worker(Run):
         """The leader's gate and monitor judge by its own events. While it has none, it gets some of another's."""
         if learned[LEADER]:
             return
-        sender, sent = int(np.argmax(learned)), {}
+        sender, sent = int(np.argmax(learned)), b""
         if sender == self._group.rank:
             events, logits = self._recent.last(min(learned[sender], BATCH_EVENTS))
             sent = packed(events._asdict() | {"logits": logits})
-        tensors = unpacked(self._group.gather(sent, dict[str, Array])[sender])
+        tensors = unpacked(self._group.gather(sent, bytes)[sender])
         logits, events = tensors.pop("logits"), Batch(**tensors)
         self.monitor.keep_for_pairs(events, logits)
         if self.publisher:

@@ -58,7 +58,7 @@ class Schema(msgspec.Struct, frozen=True):
 
     @property
     def slot_paths(self) -> list[str | None]:
-        """What the readers look for. `keys.cells` names the first three slots."""
+        """What the readers look for. `keys.outcomes` names the first three slots."""
         fields, tested = (field.path for field in self.fields), (path for path, _ in self.where)
         return [self.label, self.weight, self.time, *fields, *self.join_on, *tested]
 

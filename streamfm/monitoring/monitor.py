@@ -7,11 +7,10 @@ from streamfm.learning.recent import RecentEvents
 from streamfm.learning.trainer import Step, Trainer
 from streamfm.models.model import Tensors
 from streamfm.models.weights import Floats
-from streamfm.monitoring.dead_letters import DeadLetters
 from streamfm.monitoring.pair_effects import PairEffects
 from streamfm.monitoring.quality import Quality
 from streamfm.monitoring.recorder import Levels, Recorder
-from streamfm.monitoring.rejects import RejectLog
+from streamfm.monitoring.rejects import DeadLetters, RejectLog
 from streamfm.settings import EventSettings, MonitoringSettings
 from streamfm.sources.opening import Sources
 from streamfm.sources.stream import SourceStatus

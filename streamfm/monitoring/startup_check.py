@@ -6,7 +6,7 @@ from streamfm.errors import Reason, StreamfmError
 from streamfm.features.batch import Batch
 from streamfm.features.schema import Schema
 from streamfm.joining.startup_check import JoinStartupCheck
-from streamfm.monitoring.dead_letters import record_text
+from streamfm.monitoring.rejects import record_text
 from streamfm.sources.chunk import Chunk
 
 _CHECKED_RECORDS = 1000

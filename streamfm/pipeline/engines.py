@@ -1,7 +1,6 @@
 """Makes a trainer with the engine that the settings name, and loads its kernels."""
 
-from streamfm.errors import StreamfmError
-from streamfm.extras import require_torch
+from streamfm.errors import StreamfmError, require_torch
 from streamfm.features.featurizer import Featurizer
 from streamfm.features.schema import Field, Schema
 from streamfm.features.stream import Featurized

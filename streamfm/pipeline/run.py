@@ -19,9 +19,9 @@ from streamfm.learning.resuming import check_paths, refuse_changes, stored_setti
 from streamfm.learning.trainer import Step, Trainer
 from streamfm.learning.warm_start import WarmStartSource, warm_start_schema
 from streamfm.models.model import Tensors, check_budget
-from streamfm.monitoring.dead_letters import dead_letter_path
 from streamfm.monitoring.monitor import Monitor
 from streamfm.monitoring.recorder import Levels
+from streamfm.monitoring.rejects import dead_letter_path
 from streamfm.pipeline.engines import check_engine, new_trainer
 from streamfm.pipeline.resolving import open_sources, resolved
 from streamfm.pipeline.summary import levels_of, summary_of

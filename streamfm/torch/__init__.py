@@ -1,7 +1,6 @@
 """streamfm for PyTorch users: the models as `modules`, a `snapshot` as a module, and a `dataset`."""
 
-from streamfm.errors import StreamfmError
-from streamfm.extras import require_torch
+from streamfm.errors import StreamfmError, require_torch
 
 try:
     require_torch("streamfm.torch")
