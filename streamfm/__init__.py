@@ -18,11 +18,7 @@ if TYPE_CHECKING:
 __all__ = ["Learner", "RejectedEvents", "Scorer", "StreamfmError", "load"]
 
 # Imported on first use, so that the command line can start without Numba.
-_MODULES = {
-    "Learner": "streamfm.learner",
-    "Scorer": "streamfm.serving.scorer",
-    "load": "streamfm.serving.scorer",
-}
+_MODULES = {"Learner": "streamfm.learner", "Scorer": "streamfm.serving.scorer", "load": "streamfm.serving.scorer"}
 
 
 def __getattr__(name: str) -> Any:

@@ -32,11 +32,7 @@ from streamfm.snapshots.store import Store
 from streamfm.sources.chunk import Positions
 from streamfm.sources.objects import chunks_of
 from streamfm.sources.opening import Sources
-from streamfm.sources.stream import (
-    IDLE,
-    Source,
-    Stream,
-)
+from streamfm.sources.stream import IDLE, Source, Stream
 from streamfm.web.server import listen, serving_in_background, url_of
 
 log = logging.getLogger(__name__)

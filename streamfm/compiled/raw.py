@@ -5,18 +5,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from streamfm.compiled.intrinsics import (
-    ANY,
-    ARRAY,
-    I8,
-    I32,
-    I64,
-    Vector,
-    accessors,
-    broadcast,
-    call,
-    define,
-)
+from streamfm.compiled.intrinsics import ANY, ARRAY, I8, I32, I64, Vector, accessors, broadcast, call, define
 
 WINDOW = 16
 WIDE = 32

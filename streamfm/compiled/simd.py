@@ -35,15 +35,7 @@ Floats, Quad, Integers = Vector("Floats", _FLOATS), Vector("Quad", _QUAD), Vecto
 @define(types.void, ARRAY, types.int64)
 def prefetch(builder: Any, array: Any, index: Any) -> None:
     read, second_level, data = I32(0), I32(2), I32(1)
-    call(
-        builder,
-        "llvm.prefetch.p0",
-        ir.VoidType(),
-        element(builder, array, index, I8),
-        read,
-        second_level,
-        data,
-    )
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), element(builder, array, index, I8), read, second_level, data)
 
 
 load, store = accessors(Floats, align=4)

@@ -12,11 +12,7 @@ from streamfm.features.stream import Featurized
 from streamfm.joining.clock import Tolerance, advance_clock
 from streamfm.settings import JoinSettings
 from streamfm.sources.chunk import Position
-from streamfm.sources.stream import (
-    BEHIND,
-    FINISHED,
-    PositionUpdate,
-)
+from streamfm.sources.stream import BEHIND, FINISHED, PositionUpdate
 
 _LEAST_IDLE_SECONDS, _MOST_IDLE_SECONDS = 1.0, 30.0
 _BYTES_PER_ENTRY = 4096  # Python's share

@@ -43,9 +43,7 @@ class Ranker:
     def __init__(self, fields: int) -> None:
         field, key, x, row = (np.zeros(2 * MAX_VALUES, kind) for kind in ("u2", "u8", "f4", "u4"))
         self._work = _Buffers(
-            Event(field, key, x, row, 0, 0),
-            np.zeros(MAX_VALUES, np.uint32),
-            *np.zeros((3, fields + 1), np.int64),
+            Event(field, key, x, row, 0, 0), np.zeros(MAX_VALUES, np.uint32), *np.zeros((3, fields + 1), np.int64)
         )
         self._rank = _rank
 

@@ -8,9 +8,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from streamfm.sources.stream import (
-    SourceStatus,
-)
+from streamfm.sources.stream import SourceStatus
 
 log = logging.getLogger(__name__)
 

@@ -107,9 +107,7 @@ def _rows(tensors: Tensors, kept: NDArray[np.bool_]) -> Tensors:
 def _quotas(store: Store, manifest: Manifest, capacity: int) -> list[int]:
     """How many rows to keep of each count of uses."""
     log.warning(
-        "the memory budget holds %d of the checkpoint's %d rows; keeping the most used",
-        capacity,
-        manifest.rows,
+        "the memory budget holds %d of the checkpoint's %d rows; keeping the most used", capacity, manifest.rows
     )
     counts = np.zeros(MAX_USES + 1, np.int64)
     for part in manifest.saved.accumulators:

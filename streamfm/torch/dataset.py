@@ -29,12 +29,7 @@ from streamfm.settings import EventSettings, JoinSettings, ModelSettings, Settin
 from streamfm.sources.chunk import Chunk
 from streamfm.sources.objects import Events, chunks_of
 from streamfm.sources.opening import open_source
-from streamfm.sources.stream import (
-    SourceStatus,
-    Stream,
-    chunks_in,
-    map_chunks,
-)
+from streamfm.sources.stream import SourceStatus, Stream, chunks_in, map_chunks
 from streamfm.torch.batching import accepted, cuts
 from streamfm.torch.inputs import Features
 
