@@ -126,7 +126,7 @@ def _feature(kind, value):
     if not math.isfinite(x):
         return None
     if kind == "time":
-        return struct.pack("<I", int((x + 3 * 86_400) // 3600 % 168)), 1
+        return struct.pack("<I", (math.floor(x / 3600) + 3 * 24) % 168), 1
     if kind == "number":
         with np.errstate(over="ignore"):
             return struct.pack("<I", (np.float32(x) or np.float32(0)).view(np.uint32) >> 21 << 21), 1
