@@ -110,7 +110,8 @@ class Store:
         return manifest
 
     def write(self, snapshot: str, title: str, tensors: Tensors) -> Part:
-        data = safetensors.numpy.save(tensors)
+        # safetensors writes an array's buffer as it lies, whatever its strides.
+        data = safetensors.numpy.save({name: np.require(array, requirements="C") for name, array in tensors.items()})
         part = Part(f"{snapshot}.{title}.safetensors", len(data), crc32c(data))
         with self._io("write to"):
             self._blobs.put(f"parts/{part.name}", data)
