@@ -23,7 +23,7 @@ def resolved(given: Settings, checkpoint: Manifest | None, is_resumed: bool) -> 
         raise StreamfmError("--skip needs each event's time: name its field with --time")
     if not names:  # the events come from Python
         return settings
-    _check_join(settings)
+    _check_join(settings, given)
     if not clicks:
         return settings
     if not (checkpoint and is_resumed and (join := (saved := checkpoint.saved).join)):
@@ -44,10 +44,10 @@ def open_sources(settings: Settings) -> Sources:
     )
 
 
-def _check_join(settings: Settings) -> None:
+def _check_join(settings: Settings, given: Settings) -> None:
     join, events, names = settings.join, settings.events, settings.sources.names
     if not join.clicks:
-        for name in sorted({"join_on", "window", "complete"} & settings.given):
+        for name in sorted({"join_on", "window", "complete"} & given.given):
             if settings[name] and events.label is None:
                 raise StreamfmError(f"--{name.replace('_', '-')} is for a join: name the clicks with --clicks")
         return

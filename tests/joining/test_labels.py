@@ -171,7 +171,7 @@ def test_a_rewind_and_a_new_store_take_the_join_with_them(tmp_path, store):
     carried = join(tmp_path, shown, clicks, store=store.with_name("new"), carry_from=store, complete=True)
     join(tmp_path, shown, clicks, store=store, complete=True)
     assert stored_labels(store, 12_000) == labels_in(carried, 12_000) == offline_join(shown, clicks)
-    assert "--clicks" in refusal("train", tmp_path / "shown.jsonl", "--store", store)
+    assert "from a join: name the clicks with --clicks" in refusal("train", tmp_path / "shown.jsonl", "--store", store)
 
 
 def test_kuairand_as_impressions_and_clicks_reaches_the_loss_of_its_labelled_file(datasets, tmp_path):
