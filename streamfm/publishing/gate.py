@@ -1,4 +1,8 @@
-"""Decides whether a snapshot may be published. docs/reliability.md gives the rules and their reasons."""
+"""Decides whether a snapshot may be published. docs/reliability.md gives the rules and their reasons.
+
+To add a rule, return its reason from `Gate._fault`, and test it in tests/learning/test_gate.py. Its statistics are kept
+by `observe` and saved by `tensors`. A hold lasts until `_has_recovered`, whichever rule began it.
+"""
 
 import logging
 
@@ -115,7 +119,7 @@ class Gate:
                 self.hold = None
 
     def _fault(self, model: Model) -> str | None:
-        """The rules. Each gives the reason for a hold, and both deltas and checkpoints must pass them."""
+        """The rules for a finite model. Each gives the reason for a hold, of deltas and checkpoints alike."""
         flipped = any(looks_flipped(events, model.score(events)) for events in self.references)
         return _FLIPPED if flipped else self._cusum.now.fault()
 

@@ -4,7 +4,7 @@ To add a term called NAME:
 
 1. Write `streamfm/models/terms/NAME.py`, as `base.Term` describes. `fm.py` is a short one to copy.
 2. Write its equation as `forward` in `streamfm/torch/terms/NAME.py`.
-3. Add a line below. The tests then check it, against autograd too.
+3. Add a model that has it to `MODELS`. The tests then check it, against autograd too.
 """
 
 MODELS = {

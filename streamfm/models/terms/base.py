@@ -87,6 +87,8 @@ class Term:
     pairs_within(term, part)             comes first, and may leave sums for that; by default `forward_pairs`
     candidate_pairs(term, part, fields)  a faster `pairs_within`, if there is one, for a part with just these fields
     prefetch_next(term, event)           optional, an event ahead; `prefetch_first` is for a call's first event
+
+    A term leaves out the functions that it has no use for.
     """
 
     has_pairs = True

@@ -1,7 +1,8 @@
 """Every input format, and which one a file is in.
 
-To add one, put its name in `FormatName` and in the help of `format` (settings/groups.py), and a line in `FORMATS`.
-A text format needs a `TextParser`, such as `JsonLines`. A binary one needs a function such as `read_parquet`.
+To add one, put its name in `FormatName` (settings/groups.py) and a line in `FORMATS`. A text format needs a
+`TextParser`, as in csv_parser.py. A binary one needs a function such as `read_parquet`. Then renew the manual's tables
+with `python -m tests.manual.settings_page`.
 """
 
 import re

@@ -20,6 +20,7 @@ _FIRST_ROWS, _MOST_ROWS = 16, 4000
 def read_parquet(
     path: Path, origin: str, start: Bookmark, on_progress: Callable[[int], None]
 ) -> Generator[Chunk | Idle, None, Bookmark]:
+    """Yields the records after `start`, and returns where the file ends."""
     passed = 0
     with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
         for rows in file.iter_batches(_FIRST_ROWS, use_threads=False):
