@@ -8,8 +8,18 @@ from tests.events import ad_lines
 
 pytest_plugins = ["tests.broker.fixtures"]
 
+SLOW_FIXTURES = {"broker", "restartable", "s3", "browser", "stack", "kubectl", "datasets"}
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        slow = [item for item in items if item.get_closest_marker("slow") or SLOW_FIXTURES & set(item.fixturenames)]
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if item not in slow]
+
 
 def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out tests that are marked slow or need a server")
     parser.addoption("--kills", type=int, default=4, help="how often each kill test kills the learner")
     parser.addoption("--shared-events", type=int, default=1_000_000, help="how many events several workers learn")
     parser.addoption("--events", type=int, default=3_000_000, help="how many events each memory test learns")

@@ -2,8 +2,11 @@ import shlex
 import signal
 
 import httpx
+import pytest
 
 from tests.commands import eventually, metric, running
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_printed_request_works_and_each_incident_shows_and_clears():

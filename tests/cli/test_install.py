@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 import uv
 
+pytestmark = pytest.mark.slow
+
 CHECKOUT = Path(__file__).parents[2]
 
 

@@ -10,6 +10,8 @@ import pytest
 
 from streamfm.compiled import jit
 
+pytestmark = pytest.mark.slow
+
 MODULES = {
     "deepest": "STEP = 1\n",
     "helper": """

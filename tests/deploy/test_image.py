@@ -18,6 +18,8 @@ from tests.broker.server import free_addresses
 from tests.deploy.manifests import image_environment, image_stages, substituted
 from tests.deploy.tools import ROOT, call, give_up, started, wait_until_ok
 
+pytestmark = pytest.mark.slow
+
 BUILD, FINAL = image_stages()
 USER, GROUP = map(int, FINAL["USER"][0].split(":"))
 LOCK = tomllib.loads((ROOT / "uv.lock").read_text())

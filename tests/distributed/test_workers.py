@@ -16,6 +16,8 @@ from tests.distributed.support import summary_at_end, train_together, worker_pro
 from tests.events import log_loss, stored_model
 from tests.joining.support import JOIN, TELLTALE, config, encoded, messy, offline_join, stored_labels
 
+pytestmark = pytest.mark.slow
+
 
 def test_four_workers_get_the_loss_of_one_and_save_what_all_have_learned(request, tmp_path, store):
     traffic, events = Traffic(pair_strength=2), request.config.getoption("--shared-events")

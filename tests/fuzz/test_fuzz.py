@@ -5,6 +5,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 CRASHING_TARGET = """
 import ctypes, pathlib, sys, types

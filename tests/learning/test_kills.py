@@ -7,6 +7,8 @@ from tests.commands import run, train
 from tests.events import ad_lines, same_bits, stored_model
 from tests.soak.killing import train_through_kills
 
+pytestmark = pytest.mark.slow
+
 EVENTS_PER_KILL = 12_000
 FLAGS = ["--label", "click", "--memory", "1MiB", "--until-end"]
 

@@ -19,7 +19,7 @@ LEARNER_OVERHEAD = 400 * MIB
 SCORER_OVERHEAD = 300 * MIB
 STAGES = 10
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")]
 
 
 def peak(process):

@@ -14,7 +14,10 @@ import pytest
 
 from streamfm.limits import MAX_VALUES
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the memory cap")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the memory cap"),
+]
 
 GOOD = b'{"y": 1, "a": 1}\n'
 MEBIBYTE = 1 << 20

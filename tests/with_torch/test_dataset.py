@@ -11,7 +11,7 @@ import streamfm.torch
 from streamfm.torch import EventDataset
 from tests.sources.kafka.support import produce
 
-pytestmark = pytest.mark.filterwarnings("ignore:This (process|DataLoader)")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:This (process|DataLoader)")]
 
 # Each event's weight says which it is.
 EVENTS = [{"y": n % 2, "n": n, "site": f"s{n % 7}"} for n in range(5000)]
