@@ -4,8 +4,10 @@ import multiprocessing
 import os
 import shutil
 import signal
+import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -15,6 +17,7 @@ from threading import Thread
 
 from prometheus_client.multiprocess import mark_process_dead
 
+from streamfm.errors import StreamfmError
 from streamfm.serving.app import scoring_app
 from streamfm.serving.metrics import ScorerMetrics
 from streamfm.serving.scorer import Scorer
@@ -22,6 +25,7 @@ from streamfm.settings import HttpSettings
 from streamfm.web.server import server_for
 
 _TICK_SECONDS = 0.25
+_COULD_NOT_START = 3  # an exit code, as in uvicorn
 _HUNG_SECONDS = 60  # this must cover a new worker's imports on a busy machine
 
 
@@ -60,6 +64,8 @@ def supervise(start_scorer: Callable[[], Scorer], settings: HttpSettings, listen
                     workers.append(_Worker(serve))
                 time.sleep(_TICK_SECONDS)
                 for worker in [worker for worker in workers if not worker.is_healthy()]:
+                    if worker.process.exitcode == _COULD_NOT_START:
+                        raise StreamfmError("a worker could not start")
                     worker.process.kill()
                     worker.process.join()
                     mark_process_dead(worker.process.pid, folder)  # type: ignore[no-untyped-call]
@@ -77,10 +83,14 @@ def _serve(
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # no traceback; uvicorn takes over once there are requests to finish
     Thread(target=_send_heartbeats, args=[heartbeats], name="streamfm-heartbeats", daemon=True).start()
-    scorer = start_scorer()
-    metrics = ScorerMetrics(scorer, folder)
+    try:
+        scorer = start_scorer()
+        metrics = ScorerMetrics(scorer, folder)
+        app = scoring_app(scorer, settings, metrics)
+    except Exception:
+        traceback.print_exc()
+        sys.exit(_COULD_NOT_START)
     Thread(target=_report_until_orphaned, args=(metrics, folder), name="streamfm-metrics", daemon=True).start()
-    app = scoring_app(scorer, settings, metrics)
     # Leave the connections to workers that can score. If none can, take them, so that liveness answers.
     while scorer.loaded is None and metrics.workers("ready"):
         time.sleep(_TICK_SECONDS)

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 
 from streamfm.serving import workers
 from tests.commands import eventually
@@ -19,3 +21,15 @@ def test_a_worker_that_hangs_is_unhealthy_until_it_goes_on(monkeypatch):
         worker.process.kill()
         worker.process.join()
     assert not worker.is_healthy()
+
+
+def test_a_worker_that_cannot_start_ends_the_server():
+    code = """
+import functools, socket
+from streamfm.serving.workers import supervise
+from streamfm.settings import Settings
+supervise(functools.partial(int, "no scorer"), Settings.of({"workers": 2}).http, socket.socket())
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
+    assert "no scorer" in done.stderr
+    assert done.stderr.endswith("a worker could not start\n")
