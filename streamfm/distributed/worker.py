@@ -138,11 +138,12 @@ class Worker(Run):
             self._choose_fields(open_sources(settings))
         start = _Start(is_final=True, positions=self.positions, settings=settings.as_json(["sources", "clicks"]))
         if trainer := self.trainer:
+            self._stored_settings |= start.settings
             if self.publisher and settings.store.carry_from and not self.last_checkpoint:
                 self.publisher.checkpoint()
             shape = trainer.model.shape
             model = {"model": shape.model, "k": shape.k or None, "pair_bits": shape.pair_bits or None}
-            start.settings, start.schema = self._stored_settings | start.settings | model, trainer.schema
+            start.settings, start.schema = self._stored_settings | model, trainer.schema
             start.checkpoint = self.last_checkpoint.name if self.last_checkpoint else None
         self._exchange(start)
         self._is_agreed = True

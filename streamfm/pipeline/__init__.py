@@ -28,8 +28,7 @@ def train(run: Run, sources: Sources, stop: threading.Event, on_progress: Callab
     run.monitor.watch(sources)
     with ExitStack() as stack:
         stack.enter_context(closing(sources))
-        stack.callback(_commit, run, sources)
-        stack.callback(lambda: run.close(save=not check.is_failing))
+        stack.callback(_close, run, sources, check)
 
         reading = stack.enter_context(closing(read(run, sources.events, stop)))  # sources
         records = choose_fields(run, sources.events, reading, on_progress)
@@ -96,6 +95,11 @@ def _startup_check(run: Run, source: Source) -> StartupCheck:
     # Among several workers, one small share says little about the settings.
     least_records = FEW_RECORDS if run.workers > 1 else 1
     return StartupCheck(is_needed, set() if is_new else set(run.positions), least_records, 1 if is_new else FEW_RECORDS)
+
+
+def _close(run: Run, sources: Sources, check: StartupCheck) -> None:
+    run.close(save=not check.is_failing)
+    _commit(run, sources)
 
 
 def _commit(run: Run, sources: Sources) -> None:
