@@ -111,7 +111,7 @@ class Gate:
         return [events] if len(logits) >= BLOCK_EVENTS else []
 
     def _apply_acceptance(self, store: Store) -> None:
-        """Accepting vouches for one snapshot and the events before it. What was learned since is still judged."""
+        """`accept` covers one snapshot and the events before it. What was learned since is still checked."""
         accepted = max(store.marked(Mark.ACCEPTED), default=None) if self.hold else None
         if self.hold and accepted and sequence_of(accepted) >= sequence_of(self.hold.since):
             self.references = _samples(store.read(store.manifest(accepted).saved.counters), "if_accepted")

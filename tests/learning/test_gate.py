@@ -171,7 +171,7 @@ def held_for_a_drop_in_clicks(store):
 
 
 @pytest.mark.parametrize("accept_first", [True, False])
-def test_accepting_does_not_vouch_for_what_is_learned_later(store, accept_first):
+def test_what_is_learned_after_an_accepted_snapshot_is_still_checked(store, accept_first):
     accepted, later = held_for_a_drop_in_clicks(store), flipped(Traffic(click_rate=0.005).take(200_000).table)
     for events in later[:0] if accept_first else later, later:
         with learner_on(store, checkpoint_every="1h") as learner:
