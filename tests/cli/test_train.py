@@ -90,6 +90,7 @@ def test_a_signal_ends_a_stream_with_a_checkpoint(store, stop):
     assert Store(store).manifest(summary["snapshot"]).learned == 3000
 
 
+@pytest.mark.slow
 def test_a_quiet_stream_is_checkpointed_by_time_and_reports_its_status(store):
     with running("train", "-", "--label", "click", "--store", store, "--checkpoint-every", "1s") as learner:
         learner.process.stdin.write(ad_lines(150).decode())

@@ -44,6 +44,7 @@ def traffic():
     return table[:400_000], table[400_000:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "stream"),
     [("ffm", {}), ("lr", {"drift": 0.05}), ("fm", {"click_rate": 0.005}), ("poly2", {"click_rate": 0.4, "seed": 1})],
@@ -89,6 +90,7 @@ def test_values_that_are_suddenly_new_are_named(traffic):
     )
 
 
+@pytest.mark.slow
 def test_a_slice_that_the_model_cannot_follow_is_named(traffic):
     past, future = traffic
     learner = watched(past)

@@ -74,6 +74,7 @@ FAULTS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("names", "fault"), FAULTS, ids=[names or "none" for names, _ in FAULTS])
 def test_just_these_alerts_ever_fire(names, fault, tmp_path):
     series = [

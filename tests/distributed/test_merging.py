@@ -71,6 +71,7 @@ def test_after_merging_everything_all_workers_have_one_model(model):
         assert all(np.array_equal(tensor, by_key(other)[name]) for name, tensor in by_key(first).items())
 
 
+@pytest.mark.slow
 def test_features_that_every_worker_sees_in_every_event_do_not_diverge(model):
     columns = (*(Column(f"always{n}", 1) for n in range(8)), *AD_COLUMNS[1:5])
     alone = learn_together(1, model, columns, 384_000)[0]

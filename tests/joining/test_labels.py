@@ -151,6 +151,7 @@ def test_one_file_told_apart_by_a_type_with_other_names_in_clicks(tmp_path, spel
     assert learner.summary()["left_out_by_reason"] == {"filtered": len(clicks)}
 
 
+@pytest.mark.slow
 def test_kills_change_no_bit_and_no_count(request, tmp_path, store):
     kills = request.config.getoption("--kills")
     shown, clicks = messy(kills * 12_000)

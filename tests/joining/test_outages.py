@@ -99,6 +99,7 @@ def test_uneven_clicks_do_not_trip_it(tmp_path, traffic):
     assert labels_in(join(tmp_path, shown, clicks, complete=True), len(shown)) == offline_join(shown, clicks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("window", ["10m", "1h"])
 def test_served_calibration_holds_through_a_ten_minute_hole(tmp_path, store, window):
     funnel = Funnel(Traffic(), start=START, per_second=100, longest_delay=600)

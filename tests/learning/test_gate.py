@@ -19,6 +19,7 @@ def learner_on(store, **settings):
     return streamfm.Learner(label="click", store=store, **{"memory": "4MiB", "checkpoint_every": 20_000} | settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("traffic", "events"),
     [
@@ -43,6 +44,7 @@ def test_short_files_are_published(store, model, events, click_rate):
     assert streamfm.load(store).snapshot == run_of(learner).last_checkpoint.name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("before", "after"), [(0.1, 0.04), (0.03, 0.1), (0.4, 0.6)])
 def test_a_step_in_the_click_rate_is_drift(store, before, after):
     with learner_on(store) as learner:
@@ -67,6 +69,7 @@ def test_real_logs_keep_publishing(datasets, store, arguments):
     assert streamfm.load(store).snapshot == Store(store).names()[-1]
 
 
+@pytest.mark.slow
 def test_a_million_flipped_labels_latch_the_hold_until_the_labels_are_right_again(store, model):
     traffic, settings = Traffic(), {"model": model, "checkpoint_every": 100_000}
     with learner_on(store, **settings) as learner:
@@ -88,6 +91,7 @@ def test_a_million_flipped_labels_latch_the_hold_until_the_labels_are_right_agai
     assert good in Store(store).names()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("click_rate", [0.001, 0.02, 0.5])
 @pytest.mark.parametrize("clean", [6000, 150_000])
 @pytest.mark.parametrize("every", [2000, "1h"])

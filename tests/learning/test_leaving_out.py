@@ -51,6 +51,7 @@ def rare_clicks():
     return traffic.take(600_000), traffic.take(50_000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_upstream", [False, True])
 def test_a_tenth_of_the_negatives_leaves_scores_and_metrics_on_the_true_scale(rare_clicks, model, is_upstream):
     past, future = rare_clicks

@@ -74,6 +74,7 @@ def test_from_with_nothing_changed_scores_alike(model, store, tmp_path):
     assert streamfm.load(tmp_path / "new").score(ad_lines(100)).tolist() == old.score(ad_lines(100)).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change", [{"ignore": "ad.format"}, {"k": 7}, {"k": 2}, {"model": "fm"}, {"model": "poly2"}, {"model": "lr"}]
 )

@@ -67,6 +67,7 @@ def parse(arguments):
     layered({name: value for name, value in given.items() if name in SETTINGS})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if commands_of(page)], ids=lambda page: page.name)
 def test_commands_run_or_parse_if_they_need_kafka_or_s3(page, folder):
     with ExitStack() as servers:

@@ -169,6 +169,7 @@ def assert_as_with_autograd(model, predictions, state, rates, events):
         np.testing.assert_allclose(ours.ravel(), parameter.detach().ravel(), atol=2e-4, err_msg=name)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Sparse invariant checks")
 @pytest.mark.parametrize(
     ("model", "fields", "k", "l2"),
@@ -219,6 +220,7 @@ def test_autograd_reproduces_events_larger_than_their_fields(model, given, monke
     assert_as_with_autograd(fresh, predictions, state, state.rates, events)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Sparse invariant checks")
 @pytest.mark.parametrize(("forgetting", "offset"), [(1 / 20, 0), (0, np.log(10)), (1 / 20, np.log(10))])
 def test_autograd_reproduces_forgetting_and_the_offset(model, forgetting, offset):
@@ -232,6 +234,7 @@ def test_autograd_reproduces_forgetting_and_the_offset(model, forgetting, offset
     assert_as_with_autograd(fresh, predictions, state, rates, events)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Sparse invariant checks")
 def test_autograd_reproduces_a_sum_of_terms_whose_weights_have_the_same_names(monkeypatch):
     monkeypatch.setitem(MODELS, "sum", ("linear", "fm", "ffm"))

@@ -36,6 +36,7 @@ class Stream:
         self.rates = self.rates._replace(forgetting=self.rates.forgetting * np.float32(HORIZON / horizon))
 
 
+@pytest.mark.slow
 def test_a_shift_after_50_million_stable_events_is_learned_sooner_than_by_textbook_adagrad():
     before, after = [0.2, 0.3, 0.5, 0.6], [0.5, 0.2, 0.6, 0.3]
     default, textbook = Stream(20_000, model="lr"), Stream(20_000, model="lr", forget=False)

@@ -71,6 +71,7 @@ def test_the_command_prints_a_line_for_each_element(trained, expected):
     assert [not line for line in lines.splitlines()[6:]] == [0, 0, 0, 1, 1, 1, 0]
 
 
+@pytest.mark.slow
 def test_http(trained, expected):
     with running("serve", trained, "--port", 0, env={"STREAMFM_TOKEN": ""}) as server:
         url = when_ready(server)

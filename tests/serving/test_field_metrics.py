@@ -36,6 +36,7 @@ def sampled(store):
     return Sampled(learn(store))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_scrape_shows_the_snapshot_and_the_fields_of_scores_and_rankings(store, workers):
     with running("serve", learn(store), "--port", 0, "--workers", workers) as server:

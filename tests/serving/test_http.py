@@ -277,6 +277,7 @@ def temporary(tmp_path):
     return folder
 
 
+@pytest.mark.slow
 def test_workers_share_their_metrics_and_a_dead_one_is_replaced(store, temporary):
     def counted():
         return metric(url, "streamfm_scorer_requests_total", endpoint="score", status="200")

@@ -28,6 +28,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_damage_to_any_file_falls_back_to_the_snapshot_before(store, model, damage):
     with streamfm.Learner(label="click", model=model, memory="1MiB", store=store, checkpoint_every=2000) as learner:

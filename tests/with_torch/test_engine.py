@@ -78,6 +78,7 @@ def test_rows_change_hands_within_a_batch_as_in_the_kernels():
     assert not trainer_of(ours).model.weights["v"][0, VALUE].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "is_heavy"), [("lr", True), ("poly2", False), ("fm", True), ("ffm", False)])
 def test_the_loss_stays_close_with_features_that_every_event_has(model, is_heavy):
     table = Traffic().take(12_000).table
@@ -111,6 +112,7 @@ def test_an_event_with_too_many_pairs_is_learned_too(separate_copy):
     np.testing.assert_allclose(*scores, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_separate_copy_gives_the_same_snapshots_and_scores(model, tmp_path, separate_copy):
     events, settings = mixed(360, model=model, engine="torch", delta_bits=32)
 
@@ -156,6 +158,7 @@ def test_each_engine_resumes_the_other(model, store):
     assert learner.summary()["logloss"] == pytest.approx(whole.summary()["logloss"], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_train(log_file, store):
     flags = ["--label", "click", "--store", store, "--engine", "torch", "--device", "cpu", "--batch-size", 100]
     summary = train(log_file, *flags, env={"OMP_NUM_THREADS": "1"})

@@ -87,6 +87,7 @@ def test_bad_options(options, expected):
     assert expected in refusal(KafkaSource, ["kafka://a/t"], options)
 
 
+@pytest.mark.slow
 def test_an_unreachable_broker(caplog):
     caplog.set_level(logging.DEBUG)
     (address,) = free_addresses(1)
@@ -97,6 +98,7 @@ def test_an_unreachable_broker(caplog):
     assert set(threading.enumerate()) <= threads
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["PLAINTEXT", "SSL"])
 def test_a_server_that_never_answers_does_not_block_the_reader(protocol):
     with socket.create_server((HOST, 0)) as silent:
