@@ -30,7 +30,7 @@ from streamfm.sources.objects import Events, chunks_of
 
 # The join's settings open a store that has learned from one, to score with it.
 _HONOURED = names_in(EventSettings, JoinSettings, ModelSettings, StoreSettings, MonitoringSettings) - {
-    *("compare", "report", "merge_every", "complete", "skip_outages")
+    *("report", "merge_every", "complete", "skip_outages")
 }
 
 

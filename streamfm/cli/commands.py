@@ -3,7 +3,7 @@
 import click
 
 from streamfm.cli.flags import Command
-from streamfm.settings import SETTINGS, Settings
+from streamfm.settings import SETTINGS, JoinSettings, Settings, names_in
 
 # Click does not rewrap a paragraph that starts with \b.
 _FIRST_STEPS = """\b
@@ -18,6 +18,8 @@ First steps, where the store `model` is a folder of the model's snapshots:
 _FILES = ("format", "separator", "header", "encoding")
 _READING = (*_FILES, "decimal", "kafka", "schema_registry")
 _TRAINING = [name for name, setting in SETTINGS.items() if setting.flag and name not in ("port", "workers")]
+_EVALUATING = [*_READING, "weight", "time", "where", "negatives_kept_upstream", "skip", "keep_going"]
+_EVALUATING += [name for name in names_in(JoinSettings) if SETTINGS[name].flag]
 
 _store = click.argument("store")
 _sources = click.argument("sources", nargs=-1, metavar="SOURCE...")
@@ -65,6 +67,22 @@ def train(settings: Settings, json: bool) -> None:
     from streamfm.cli.train import run_training
 
     run_training(settings, json)
+
+
+@app.command(cls=Command, common=["label", "group_by", "baseline", "slices", "report"], others=_EVALUATING)
+@_store
+@click.argument("sources", nargs=-1, metavar="SOURCE...", required=True)
+@click.option("--snapshot", metavar="N", help="Its name or number. Default: the newest that is published.")
+@click.option("--json", is_flag=True, help="Print JSON.")
+def evaluate(settings: Settings, snapshot: str | None, json: bool) -> None:
+    """Judge a snapshot on labelled events, without learning.
+
+    STORE is a folder or s3://bucket/prefix, and a SOURCE is a file, a glob, - or a Kafka topic. The label, the filters
+    and the join's settings are those that the store was trained with, unless they are given.
+    """
+    from streamfm.cli.evaluate import run_evaluation
+
+    run_evaluation(settings, snapshot, json)
 
 
 @app.command(cls=Command, others=[*_READING, "start", "until_end"])

@@ -11,12 +11,19 @@ from typing import Any
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
+def printable(text: str) -> str:
+    """So that text from events cannot forge a line or steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 class _OneLine(logging.Handler):
-    """Logs with control characters escaped, so that text from events cannot forge a line or steer the terminal."""
+    """Logs each message as one line."""
 
     def emit(self, record: logging.LogRecord) -> None:
+        if record.threadName == "streamfm-second-reader" and record.name.startswith("streamfm.sources"):
+            return
         level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
-        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in record.getMessage())
+        text = printable(record.getMessage())
         clear_progress_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
         print(f"{clear_progress_bar}{level}{text}", file=sys.stderr, flush=True)
 

@@ -10,6 +10,7 @@ import threading
 import time
 from collections import deque
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -54,6 +55,7 @@ class _Topic(Source):
         self.lines = queue.SimpleQueue[bytes | None]()
 
     def read(self, positions: Positions) -> Stream:
+        offset = 0
         while True:
             try:
                 lines = self.lines.get(timeout=0.1)
@@ -61,14 +63,19 @@ class _Topic(Source):
                 lines = b""
             if lines is None:
                 return
-            yield from chunks_of(lines, BATCH_EVENTS) if lines else [IDLE]
+            for chunk in chunks_of(lines, BATCH_EVENTS):
+                yield replace(chunk, places=offset + np.arange(len(chunk)))
+                offset += len(chunk)
+            if not lines:
+                yield IDLE
 
 
 class _Simulation:
     """Shows impressions and draws clicks, on a thread of its own."""
 
     def __init__(self, story: Story, run: Run, stop: threading.Event) -> None:
-        self.impressions, self.clicks = _Topic(), _Topic()
+        self.impressions, self.clicks, self.arrivals = _Topic(), _Topic(), _Topic()
+        """`arrivals` has the impressions again, for the reader that scores them as they are shown."""
         self.latest = deque[Sample](maxlen=_HELD_OUT_STRETCHES)
         """Traffic whose windows are still open, so that the learner has not seen it."""
         self.opened_at: float | None = None
@@ -88,6 +95,7 @@ class _Simulation:
         for interval in live_intervals(story.traffic, _EVENTS_PER_SECOND, _WINDOW_SECONDS, stop):
             self.latest.append(interval.sample)
             self.impressions.lines.put(interval.impressions)
+            self.arrivals.lines.put(interval.impressions)
             self.clicks.lines.put(story.feed.deliver(interval.clicks))
             shown += (count := interval.sample.table.num_rows)
             if self.opened_at and story.is_over(time.monotonic() - self.opened_at):
@@ -99,6 +107,7 @@ class _Simulation:
                 pass
         self.impressions.lines.put(None)
         self.clicks.lines.put(None)
+        self.arrivals.lines.put(None)
 
 
 def _log_loss(clicks: np.ndarray, predicted: np.ndarray) -> float:
@@ -170,6 +179,8 @@ def run_demo(given: HttpSettings, seconds: float) -> None:
                 _report(simulation, scorer)
                 reported_at = time.monotonic()
 
-        train(run, Sources(simulation.impressions, simulation.clicks), stop, report)
+        train(
+            run, Sources(simulation.impressions, simulation.clicks, reopen=lambda _: simulation.arrivals), stop, report
+        )
         report(last=True)
         log.info("%s", describe(run.summary()))

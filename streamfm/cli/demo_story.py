@@ -24,11 +24,12 @@ class _Act(NamedTuple):
 
 
 _ACTS = (
-    _Act(0, "All is well. Watch the log loss fall below the shadow LR's, with no findings.", is_shifted=False),
+    _Act(0, "All is well. Watch the served log loss fall below the shadow LR's, with no findings.", is_shifted=False),
     _Act(
         0.32,
         f"Drift: an app release renames {RENAMED_FIELD} to {NEW_NAME}, and users in {DRIFT_VALUE} click far "
-        "less. Look for findings that name both, and at the chart of missing values.",
+        "less. Look for findings that name both, and at the chart of missing values. Served loss rises above "
+        "progressive loss until a snapshot that has learned the change is published.",
         is_renamed=True,
     ),
     _Act(

@@ -3,12 +3,11 @@
 import difflib
 import logging
 import os
-import tomllib
 from pathlib import Path
 from typing import Any
 
 from streamfm.errors import StreamfmError
-from streamfm.settings import SETTINGS, Settings
+from streamfm.settings import SETTINGS, Settings, read_config
 
 log = logging.getLogger(__name__)
 
@@ -26,19 +25,11 @@ def layered(flags: dict[str, Any]) -> Settings:
         flags["kafka"] = dict(option.split("=", 1) for option in flags["kafka"])
 
     merged: dict[str, Any] = {}
-    for layer in _from_file(Path(config)) if config else {}, _from_variables(), flags:
+    for layer in read_config(Path(config)) if config else {}, _from_variables(), flags:
         if not isinstance(kafka := layer.get("kafka", {}), dict):
             raise StreamfmError(f"the setting kafka should be a table: use [kafka], or {_PREFIX}KAFKA__KEY for each")
         merged |= layer | {"kafka": merged.get("kafka", {}) | kafka}
     return Settings.of(merged)
-
-
-def _from_file(path: Path) -> dict[str, Any]:
-    try:
-        table = tomllib.loads(path.read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise StreamfmError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
-    return {key.replace("-", "_"): value for key, value in table.items()}
 
 
 def _from_variables() -> dict[str, Any]:

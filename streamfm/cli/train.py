@@ -19,8 +19,8 @@ from streamfm.cli.outcome import tell_outcome
 from streamfm.errors import StreamfmError, require_torch
 from streamfm.monitoring.progress import Progress
 from streamfm.pipeline import train
-from streamfm.pipeline.comparison import Comparison
 from streamfm.pipeline.engines import load_kernels
+from streamfm.pipeline.holdout import evaluate_holdout, without_holdout
 from streamfm.pipeline.resolving import open_sources, with_implied_join
 from streamfm.pipeline.run import Run
 from streamfm.settings import Settings
@@ -36,7 +36,7 @@ _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet"}
 def run_training(given: Settings, as_json: bool) -> None:
     given, report = with_implied_join(given), given.monitoring.report
     from_kafka = any(map(is_kafka, given.sources.names))
-    if from_kafka and given.store.location is None and not (given.store.no_store or given.model.compare):
+    if from_kafka and given.store.location is None and not (given.store.no_store or given.evaluation.compare):
         raise StreamfmError("a stream needs --store DIR to keep what it learns, or --no-store to only evaluate")
     if report:
         from streamfm.dashboard.report import check_report_path, write_report
@@ -49,30 +49,38 @@ def run_training(given: Settings, as_json: bool) -> None:
         run = _open_run(stack, given, is_shown, stop)
         if has_dashboard and run.is_leader:
             stack.enter_context(_dashboard_server(run))
-        sources = run.open_sources()
+        sources = without_holdout(run, run.open_sources())
         load_kernels(run.settings.model.name, bool(sources.clicks), is_shown, _table_event(given.sources.names))
         progress = stack.enter_context(closing(Progress(sources.events.status, run.summary)))
         startup, started = time.time() - psutil.Process().create_time(), time.monotonic()
         train(run, sources, stop, progress.update)
         learning = time.monotonic() - started - run.saving_seconds
+        holdout_fault = None
+        if given.evaluation.holdout and run.trainer and not stop.is_set():
+            try:
+                evaluate_holdout(run, stop)
+            except StreamfmError as fault:  # what was learned is still reported
+                holdout_fault = StreamfmError(f"the holdout has no figures: {fault}")
 
     if not run.is_leader:
         return
     seconds = {"startup": startup, "learning": learning, "saving": run.saving_seconds}
-    summary = run.summary() | {"stopped": stop.is_set(), "seconds": seconds}
+    summary = run.summary(is_final=True) | {"stopped": stop.is_set(), "seconds": seconds}
     if not summary["events"] and not (from_kafka or stop.is_set() or run.trainer):
         raise StreamfmError(f"there are no events in {', '.join(given.sources.names)}")
-    tell_outcome(summary, run.settings, from_pipe=sources.events.status.bytes_total is None and not from_kafka)
+    tell_outcome(summary, run.settings, run.model_name, from_pipe=sources.is_pipe, as_json=as_json)
     if report:
         write_report(run, report)
     if as_json:
         print(json.dumps(summary))
+    if holdout_fault:
+        raise holdout_fault
 
 
 def _open_run(stack: ExitStack, given: Settings, is_shown: bool, stop: threading.Event) -> Run:
     sources = open_sources(given)  # a mistyped name is reported before the store is touched
     if int(os.environ.get("WORLD_SIZE", 1)) <= 1:
-        return stack.enter_context(closing((Comparison if given.model.compare else Run)(given, is_shown)))
+        return stack.enter_context(closing(Run(given, is_shown)))
     require_torch("learning with several workers")
     from streamfm.distributed.group import Group
     from streamfm.distributed.sources import check_shareable

@@ -21,13 +21,16 @@ from streamfm.snapshots.retention import size_of
 
 Rows = Iterable[tuple[Sequence[str], Any]]
 
-_LIFETIME = {"logloss": "Progressive log loss", "auc": "Progressive AUC", "calibration": "Predicted over real clicks"}
+_CALIBRATION = "Progressive calibration (predicted over real clicks)"
+_LIFETIME = {"logloss": "Progressive log loss", "auc": "Progressive AUC", "calibration": _CALIBRATION}
+_SERVED = {"logloss": "Log loss", "auc": "AUC", "calibration": "Predicted over real clicks"}
 _RECENT = {
-    "logloss": ("recent_logloss", "Progressive log loss"),
-    "shadow_logloss": ("recent_shadow_logloss", "The log loss of a plain LR"),
-    "normalised_entropy": ("recent_normalised_entropy", "Log loss over a constant predictor's"),
-    "auc": ("recent_auc", "Progressive AUC"),
-    "calibration": ("recent_calibration", "Predicted over real clicks"),
+    **{f"served_{name}": (f"recent_served_{name}", f"{meaning} as served") for name, meaning in _SERVED.items()},
+    "served_shadow_logloss": ("recent_served_shadow_logloss", "The log loss of a plain LR as served"),
+    "served_normalised_entropy": ("recent_served_normalised_entropy", "Log loss as served over a constant predictor's"),
+    **{name: (f"recent_{name}", meaning) for name, meaning in _LIFETIME.items()},
+    "shadow_logloss": ("recent_shadow_logloss", "The progressive log loss of a plain LR"),
+    "normalised_entropy": ("recent_normalised_entropy", "Progressive log loss over a constant predictor's"),
     "click_rate": ("recent_click_ratio", "The click rate"),
     "match_rate": ("join_match_ratio", "The share of clicks that matched an impression"),
     "returning_share": ("table_returning_ratio", "The share of features that came back after being evicted"),
@@ -88,6 +91,8 @@ def _stream(run: Run, summary: dict[str, Any]) -> Iterator[Metric]:
 
 
 def _model(trainer: Trainer | None, publisher: Publisher | None, summary: dict[str, Any]) -> Iterator[Metric]:
+    for name, meaning in _SERVED.items():
+        yield _gauge(f"served_{name}", f"{meaning} as served, since this process started", summary[f"served_{name}"])
     for name, meaning in _LIFETIME.items():
         yield _gauge(name, f"{meaning}, over the model's life", summary[name])
     yield _gauge("table_rows", "Rows in use", summary["rows"])
@@ -133,7 +138,7 @@ def _recent(trainer: Trainer, recorder: Recorder, recent: Recent) -> Iterator[Me
     for figure, (name, meaning) in _RECENT.items():
         yield _gauge(name, f"{meaning}, of late", figures[figure])
     for name, meaning, parts, whole in (
-        ("calibration", "Predicted over real clicks", "predicted", "clicks"),
+        ("calibration", _CALIBRATION, "predicted", "clicks"),
         ("logloss", "Progressive log loss", "loss", "weight"),
     ):
         slices = [(names, ratio(sums[parts], sums[whole])) for names, sums in recent.slices.items()]

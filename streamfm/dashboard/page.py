@@ -7,7 +7,7 @@ from string import Template
 from typing import NamedTuple
 
 # They share one scope, and each uses only those before it.
-_SCRIPTS = ("format", "dom", "charts", "timelines", "reliability", "pairs", "tables", "status", "render")
+_SCRIPTS = ("format", "dom", "charts", "timelines", "reliability", "pairs", "tables", "status", "evaluation", "render")
 
 
 class Page(NamedTuple):

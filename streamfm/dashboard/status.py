@@ -9,6 +9,7 @@ from streamfm.monitoring.findings import Finding, clock, findings_of
 from streamfm.monitoring.history import ratio, total
 from streamfm.monitoring.recent import Recent
 from streamfm.monitoring.recorder import Recorder
+from streamfm.pipeline.frozen import FrozenRun
 from streamfm.pipeline.run import Run
 from streamfm.publishing.gate import NOTHING_LEARNED
 from streamfm.times import duration
@@ -26,14 +27,18 @@ def findings(run: Run, recent: Recent | None) -> list[Finding]:
     if recent and run.monitor.recorder and run.trainer:
         found += [
             *_delays(run, run.monitor.recorder, recent),
-            *findings_of(run.monitor.recorder, recent, run.trainer.schema),
+            *findings_of(run.monitor.recorder, recent, run.trainer.schema, isinstance(run, FrozenRun)),
         ]
     return sorted(found, key=lambda finding: finding.level != "critical")
 
 
 def verdicts(run: Run, recent: Recent | None, found: list[Finding]) -> dict[str, dict[str, str]]:
     """For each question, a level (ok, warning, critical or unknown) and a few words."""
-    answers = {"learning": _learning(run, recent), "quality": _quality(recent), "freshness": _freshness(run)}
+    if isinstance(run, FrozenRun):
+        evaluated = "ok", f"{counted(run.started.learned, 'event')} evaluated"
+        answers = {"learning": evaluated, "quality": _quality(recent, is_frozen=True)}
+    else:
+        answers = {"learning": _learning(run, recent), "quality": _quality(recent), "freshness": _freshness(run)}
     return {
         about: {"level": next((each.level for each in found if each.about == about), level), "text": text}
         for about, (level, text) in answers.items()
@@ -80,13 +85,16 @@ def _learning(run: Run, recent: Recent | None) -> tuple[str, str]:
     return "ok", "Starting" if math.isnan(rate) else f"{rate:,.{0 if rate >= 10 else 1}f} events a second"
 
 
-def _quality(recent: Recent | None) -> tuple[str, str]:
-    entropy = recent.figures()["normalised_entropy"] if recent else math.nan
+def _quality(recent: Recent | None, is_frozen: bool = False) -> tuple[str, str]:
+    figures = recent.figures() if recent else {}
+    entropy, loss = figures.get("served_normalised_entropy", math.nan), "served loss"
+    if math.isnan(entropy):
+        entropy, loss = figures.get("normalised_entropy", math.nan), "loss" if is_frozen else "progressive loss"
     if math.isnan(entropy):
         return "unknown", "Too few events to tell"
     return (
         "ok" if entropy < 1 else "unknown",
-        f"{abs(1 - entropy):.1%} {'less' if entropy < 1 else 'more'} loss than a constant",
+        f"{abs(1 - entropy):.1%} {'less' if entropy < 1 else 'more'} {loss} than a constant",
     )
 
 

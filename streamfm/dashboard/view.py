@@ -8,9 +8,10 @@ import numpy as np
 
 from streamfm.dashboard.status import findings, verdicts
 from streamfm.errors import StreamfmError
-from streamfm.monitoring.history import Points, field_shares, figures, merged, ratio
-from streamfm.monitoring.recent import Recent
+from streamfm.monitoring.history import Points, field_shares, figures, merged
+from streamfm.monitoring.quality import reliability_of
 from streamfm.monitoring.recorder import Recorder
+from streamfm.pipeline.frozen import FrozenRun
 from streamfm.pipeline.run import Run
 from streamfm.snapshots.listing import describe_snapshots
 
@@ -38,11 +39,12 @@ class Viewer:
             "live": not run.is_closed,
             "chart_every": run.settings.monitoring.chart_every,
             "monitored": run.settings.monitoring.monitor,
-            "model": (trainer.model.shape.model if trainer else run.settings.model.name).upper(),
+            "model": run.model_name,
             "store": run.publisher and str(run.publisher.store),
+            "frozen": _what_is_evaluated(run) if isinstance(run, FrozenRun) else None,
             "status": verdicts(run, recent, found),
             "findings": [finding._asdict() for finding in found],
-            "summary": run.summary(),
+            "summary": run.summary(is_final=run.is_closed),
             "partitions": [
                 {"name": f"{topic}[{partition}]", "lag": lag}
                 for source in run.monitor.sources
@@ -58,8 +60,8 @@ class Viewer:
             view["learned"] = {
                 "recent": recent.figures() | {name: float(recent.sums[name]) for name in ("events", "seconds")},
                 "history": _history(recorder, names, last_seconds),
-                "reliability": recent.reliability(),
-                "slices": _slices(recent),
+                "reliability": reliability_of(recent.scores),
+                "slices": recent.slice_figures(),
                 "fields": [
                     {"name": field.name, "kind": field.kind} | {name: float(shares[name][place]) for name in shares}
                     for place, field in enumerate(trainer.schema.fields)
@@ -91,11 +93,15 @@ def as_json(view: dict[str, Any]) -> bytes:
         return msgspec.json.encode(_encodable(view))
 
 
+def _what_is_evaluated(run: FrozenRun) -> dict[str, Any]:
+    return {"snapshot": run.snapshot, "sources": run.settings.sources.names, "clicks": run.settings.join.clicks}
+
+
 def _encodable(part: Any) -> Any:
     """A file's name or a path in an event may hold a lone surrogate."""
     if isinstance(part, dict):
         return {_encodable(key): _encodable(value) for key, value in part.items()}
-    if isinstance(part, list):
+    if isinstance(part, list | tuple):
         return [_encodable(each) for each in part]
     return part.encode(errors="replace").decode() if isinstance(part, str) else part
 
@@ -145,18 +151,3 @@ def _history(recorder: Recorder, names: list[str], last_seconds: float) -> dict[
 
 def _short(values: Any) -> list[float]:
     return [float(f"{value:.5g}") for value in values.tolist()]
-
-
-def _slices(recent: Recent) -> list[dict[str, Any]]:
-    return [
-        {
-            "field": field,
-            "value": value,
-            "share": float(ratio(sums["weight"], recent.sums["weight"])),
-            "clicks": float(sums["clicks"]),
-            "click_rate": float(ratio(sums["clicks"], sums["weight"])),
-            "logloss": float(ratio(sums["loss"], sums["weight"])),
-            "calibration": float(ratio(sums["predicted"], sums["clicks"])),
-        }
-        for (field, value), sums in recent.slices.items()
-    ]

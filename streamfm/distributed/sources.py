@@ -33,9 +33,15 @@ def listed(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def share_of(settings: Settings, group: Group) -> Sources:
-    whole = open_sources(settings)
-    if whole.events.is_partitioned:
-        whole.events.share = slice(group.rank, None, group.size)
-        return whole
-    own = settings.sources.names[group.rank :: group.size]
-    return whole._replace(events=open_source(own, settings.sources, settings.paths) if own else NoSource())
+    whole, own = open_sources(settings), settings.sources.names[group.rank :: group.size]
+
+    def reopen(from_end: bool) -> Source:
+        if not whole.events.is_partitioned:
+            return open_source(own, settings.sources, settings.paths) if own else NoSource()
+        assert whole.reopen is not None
+        source = whole.reopen(from_end)
+        source.share = whole.events.share
+        return source
+
+    whole.events.share = slice(group.rank, None, group.size)
+    return whole._replace(events=whole.events if whole.events.is_partitioned else reopen(False), reopen=reopen)

@@ -15,6 +15,7 @@ from streamfm.distributed.reports import Report, Reporter
 from streamfm.distributed.rows import Merger, slack_of
 from streamfm.distributed.sources import NoSource, listed, share_of
 from streamfm.errors import StreamfmError
+from streamfm.evaluation.evaluator import Evaluator
 from streamfm.features.batch import BATCH_EVENTS, Batch
 from streamfm.features.schema import Schema
 from streamfm.features.stream import Featurized
@@ -31,7 +32,7 @@ from streamfm.pipeline.resolving import open_sources
 from streamfm.pipeline.run import Run
 from streamfm.publishing.checkpoint import RunState
 from streamfm.publishing.gate import Gate
-from streamfm.settings import Settings
+from streamfm.settings import EvaluationSettings, Settings, names_in
 from streamfm.snapshots.store import Store
 from streamfm.sources.chunk import Position
 from streamfm.sources.opening import Sources
@@ -69,8 +70,10 @@ class Worker(Run):
 
     def __init__(self, given: Settings, is_shown: bool, group: Group, stop: threading.Event) -> None:
         """A follower waits here until the leader has called `open_sources`."""
-        if given.model.engine != "kernels" or given.model.compare:
+        if given.model.engine != "kernels" or given.evaluation.compare:
             raise StreamfmError("several workers learn one model with the kernels: leave out --engine and --compare")
+        for name in sorted(given.changed & names_in(EvaluationSettings)):
+            raise StreamfmError(f"--{name.replace('_', '-')} needs all the events in one process, so use one worker")
         if given.store.carry_from and not given.store.target:
             raise StreamfmError("with several workers, --from needs a --store")
         self._group, self._stop, self._store = group, stop, given.store.target
@@ -100,10 +103,17 @@ class Worker(Run):
         self._round_started = time.monotonic()
         return share_of(settings, self._group)
 
-    def summary(self) -> dict[str, Any]:
+    def start_evaluating(self, sources: Sources) -> Evaluator | None:
+        """Served figures are of the leader's share."""
+        return super().start_evaluating(sources) if self.is_leader else None
+
+    def summary(self, is_final: bool = False) -> dict[str, Any]:
         per_merge = (self._group.bytes_sent - self._checkpoint_bytes) // max(self._merges, 1)
         merging = {"merges": self._merges, "bytes_per_merge": per_merge, "checkpoint_bytes": self._checkpoint_bytes}
-        return super().summary() | {"workers": self.workers, "merging": merging | {"seconds": self._merging_seconds}}
+        return super().summary(is_final) | {
+            "workers": self.workers,
+            "merging": merging | {"seconds": self._merging_seconds},
+        }
 
     def finish(self) -> None:
         while not self._has_ended:

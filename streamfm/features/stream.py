@@ -8,12 +8,19 @@ from streamfm.features.featurizer import Featurizer
 from streamfm.sources.chunk import Chunk
 from streamfm.sources.stream import Idle, Item, PositionUpdate
 
+_PYTHON_BYTES = 4096
+
 
 class Featurized(NamedTuple):
     """Some records, and the event that each became."""
 
     chunk: Chunk
     batch: Batch
+
+    @property
+    def size(self) -> int:
+        """Roughly its bytes."""
+        return _PYTHON_BYTES + self.chunk.size + sum(column.nbytes for column in self.batch)
 
 
 BatchItem = Featurized | PositionUpdate | Idle

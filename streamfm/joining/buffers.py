@@ -15,19 +15,11 @@ from streamfm.sources.chunk import Position
 from streamfm.sources.stream import BEHIND, FINISHED, PositionUpdate
 
 _LEAST_IDLE_SECONDS, _MOST_IDLE_SECONDS = 1.0, 30.0
-_BYTES_PER_ENTRY = 4096  # Python's share
 
 
 def idle_timeout_of(settings: JoinSettings) -> float:
     """A partition with nothing new for this long is idle, and holds nothing back. A complete input has an end."""
     return math.inf if settings.complete else min(max(settings.grace, _LEAST_IDLE_SECONDS), _MOST_IDLE_SECONDS)
-
-
-def _size(entry: Featurized | PositionUpdate) -> int:
-    """Roughly its bytes."""
-    if isinstance(entry, PositionUpdate):
-        return _BYTES_PER_ENTRY
-    return _BYTES_PER_ENTRY + entry.chunk.size + sum(column.nbytes for column in entry.batch)
 
 
 class PartitionBuffer:
@@ -92,7 +84,7 @@ class PartitionBuffer:
         return self.times[: len(self.clocks)].compress(self.reasons[: len(self.clocks)] == 0)
 
     def extend(self, entries: list[Featurized | PositionUpdate]) -> None:
-        sizes = list(map(_size, entries))
+        sizes = [entry.size if isinstance(entry, Featurized) else 0 for entry in entries]
         self.entries += zip(entries, sizes, strict=True)
         self.size += sum(sizes)
         batches = [entry.batch for entry in entries if isinstance(entry, Featurized)]

@@ -1,6 +1,7 @@
 """Learns batches, and keeps the model, its counts and its positions in step."""
 
 import math
+import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from streamfm.models.kernels import Trace
 from streamfm.models.logistic import Predictions
 from streamfm.models.model import Model
 from streamfm.models.shape import Rates, Shape
+from streamfm.models.weights import Floats
 from streamfm.settings import EventSettings, ModelSettings
 from streamfm.snapshots.manifest import Manifest
 from streamfm.snapshots.restore import checkpoint_pieces
@@ -39,6 +41,7 @@ class Step(NamedTuple):
     """The batch for metrics: each negative also stands for those that down-sampling dropped."""
     trace: Trace
     scores: Predictions
+    shadow: Predictions | None
     learned: int
 
 
@@ -46,7 +49,7 @@ class Trainer:
     """One thread changes it. Others may read it, so its collections are replaced whole."""
 
     def __init__(self, schema: Schema, model: Model, settings: ModelSettings, events: EventSettings) -> None:
-        self.schema, self.model, self._events = schema, model, events
+        self.schema, self.model, self.settings = schema, model, events
         offset = -math.log(events.negatives_kept)
         self.rates = Rates.of(model.shape, offset=offset, **settings.model_dump(include=_RATES))
         self.positions: dict[str, Position] = {}
@@ -55,6 +58,8 @@ class Trainer:
         self.learned, self.rejected, self.non_finite = 0, Counter[str](), 0
         self.unplaced = 0
         """Records that have no position, and so cannot be read again."""
+        self.seconds = 0.0
+        """Of processor time in the model, in this run."""
         self.revision = 0
         """Goes up with each change that a checkpoint should hold."""
 
@@ -74,19 +79,14 @@ class Trainer:
 
     def learn(self, events: Featurized) -> Step:
         """Learn a batch and move past its records. If this raises, the weights and the positions may disagree."""
-        chunk, batch = events
-        skip_times(batch, self.skipped.ranges)
-        if self._events.keep_negatives < 1:
-            drop_negatives(chunk, batch, self.events, self._events.keep_negatives)
+        return Fit(self, events).finish()
+
+    def fit(self, batch: Batch) -> tuple[Trace, Floats | None]:
+        """Only the weights' part of learning. Also gives the shadow LR's logits, if there is one."""
+        started = time.thread_time()
         trace = self.model.learn_traced(batch, self.rates)
-        learned = len(chunk) - int(np.count_nonzero(batch.reason))
-        self.count(learned, batch.reason_counts() if learned < len(chunk) else {}, int(batch.non_finite.sum()))
-        if positions := chunk.positions_after():
-            self.seek(positions)
-        else:
-            self.unplaced += len(chunk)
-        weighted = on_true_scale(batch, self._events.negatives_kept)
-        return Step(chunk, batch, weighted, trace, Predictions.of(batch, trace.logits), learned)
+        self.seconds += time.thread_time() - started
+        return trace, self.model.shadow.learn(batch, trace, self.rates) if self.model.shadow else None
 
     def count(self, learned: int, rejected: Mapping[str, int], non_finite: int) -> None:
         if rejected:
@@ -102,3 +102,57 @@ class Trainer:
         before = self.skipped.ranges
         self.skipped.add(ranges)
         self.revision += self.skipped.ranges != before
+
+
+class FrozenTrainer(Trainer):
+    """Takes events as a trainer does, but only scores them."""
+
+    def __init__(
+        self, schema: Schema, model: Model, settings: ModelSettings, events: EventSettings, is_traced: bool
+    ) -> None:
+        """`is_traced` asks which features are unseen, which takes a second look-up."""
+        super().__init__(schema, model, settings, events)
+        self._is_traced = is_traced
+
+    def fit(self, batch: Batch) -> tuple[Trace, Floats | None]:
+        model = self.model
+        rows = model.table.rows_of(batch.key if self._is_traced else batch.key[:0])
+        shadow = model.shadow.score(model.table, batch) if model.shadow else None
+        return Trace(model.score(batch), rows, rows == 0), shadow
+
+
+class Fit:
+    """The learning of one batch, which can pause part of the way. Pausing changes nothing that is learned."""
+
+    def __init__(self, trainer: Trainer, events: Featurized) -> None:
+        self.trainer, (self._chunk, self._batch) = trainer, events
+        self._done, self._parts = 0, list[tuple[Trace, Floats | None]]()
+        skip_times(self._batch, trainer.skipped.ranges)
+        if trainer.settings.keep_negatives < 1:
+            drop_negatives(*events, trainer.events, trainer.settings.keep_negatives)
+
+    def learn_until(self, stop: int) -> None:
+        if stop > self._done:
+            if not self._done and stop < len(self._chunk):  # so that the index grows as it would without pauses
+                self.trainer.model.table = self.trainer.model.table.with_room(len(self._batch.key))
+            self._parts.append(self.trainer.fit(self._batch.slice(self._done, stop)))
+            self._done = stop
+
+    def finish(self) -> Step:
+        trainer, chunk, batch = self.trainer, self._chunk, self._batch
+        self.learn_until(len(chunk))
+        (trace, shadow), *later = self._parts
+        if later:
+            traces, shadows = zip(*self._parts, strict=True)
+            trace = Trace(*map(np.concatenate, zip(*traces, strict=True)))
+            shadow = None if shadow is None else np.concatenate(shadows)
+        learned = len(chunk) - int(np.count_nonzero(batch.reason))
+        trainer.count(learned, batch.reason_counts() if learned < len(chunk) else {}, int(batch.non_finite.sum()))
+        if positions := chunk.positions_after():
+            trainer.seek(positions)
+        else:
+            trainer.unplaced += len(chunk)
+        weighted, scores = on_true_scale(batch, trainer.settings.negatives_kept), Predictions.of(batch, trace.logits)
+        return Step(
+            chunk, batch, weighted, trace, scores, None if shadow is None else Predictions.of(batch, shadow), learned
+        )

@@ -14,7 +14,7 @@ from streamfm.models.event import Event, event_of, features_of, part_of
 from streamfm.models.logistic import clipped
 from streamfm.models.shape import Rates
 from streamfm.models.table import Table, admit, look_up, use
-from streamfm.models.weights import VALUE, Bound, Floats, RowArray, Rows, Terms, add_noise, clear_row
+from streamfm.models.weights import VALUE, Bound, Floats, RowArray, Rows, Terms, Weights, add_noise, clear_row
 
 # Each goes over a model's terms, as `Term` describes. So a kernel is compiled for each model, with only its terms.
 forward_linear, forward_pairs, _step = for_each("forward_linear"), for_each("forward_pairs"), for_each("step")
@@ -112,6 +112,12 @@ def score(table: Table, bias: Floats, terms: Terms, batch: Batch, rows: Rows, lo
                 _prefetch_first(terms, event_of(batch, rows, 0))
         if number >= 0:
             logits[number] = np.nan if batch.reason[number] else _logit(bias, terms, event_of(batch, rows, number))
+
+
+def logits_of(table: Table, weights: Weights, batch: Batch) -> Floats:
+    rows, logits, bound = np.zeros(len(batch.key), np.uint32), np.empty(len(batch.reason), np.float32), weights.bound()
+    score(table, bound.bias, bound.terms, batch, rows, logits)
+    return logits
 
 
 @kernel

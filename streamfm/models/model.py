@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from streamfm.errors import StreamfmError
 from streamfm.features.batch import Batch
 from streamfm.models.adagrad import Scattered
-from streamfm.models.kernels import Optimizer, Trace, learn, score
+from streamfm.models.kernels import Optimizer, Trace, learn, logits_of
 from streamfm.models.memory import available_memory, readable_size
 from streamfm.models.shadow import Shadow
 from streamfm.models.shape import Rates, Shape
@@ -77,10 +77,7 @@ class Model:
 
     def score(self, batch: Batch) -> Floats:
         """Each event's logit; NaN for a rejected one."""
-        rows, logits = np.zeros(len(batch.key), np.uint32), np.empty(len(batch.reason), np.float32)
-        bound = self.weights.bound()
-        score(self.table, bound.bias, bound.terms, batch, rows, logits)
-        return logits
+        return logits_of(self.table, self.weights, batch)
 
     def learn(self, batch: Batch, rates: Rates) -> Floats:
         """Each event's logit from before its update; NaN for a rejected one."""

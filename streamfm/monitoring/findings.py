@@ -103,7 +103,7 @@ class _Past:
         return f"event {self._starts[index]:,.0f}" if self._by_events else clock(point["end"] - point["seconds"])
 
 
-def findings_of(recorder: Recorder, recent: Recent, schema: Schema) -> list[Finding]:
+def findings_of(recorder: Recorder, recent: Recent, schema: Schema, is_frozen: bool = False) -> list[Finding]:
     past = _Past(recorder)
     fields = [*_field_findings(past, recorder, schema)]
     if len(fields) > _MOST_OF_A_KIND:
@@ -111,7 +111,7 @@ def findings_of(recorder: Recorder, recent: Recent, schema: Schema) -> list[Find
     quality = [*fields, *_memory_findings(recent)]
     if recent.sums["clicks"] >= _FEWEST_CLICKS and recent.figures()["normalised_entropy"] < _TOO_GOOD:
         quality.append("The model is nearly always right: a field may give the label away")
-    if recorder.history["clicks"].sum() >= _WARM_UP_CLICKS + recent.sums["clicks"] / 2:
+    if is_frozen or recorder.history["clicks"].sum() >= _WARM_UP_CLICKS + recent.sums["clicks"] / 2:
         quality += [*_quality_findings(past), *_calibration_findings(recent)]
     return [
         *(Finding("warning", "learning", text) for text in _stream_findings(past, recent)),

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamfm.learning.outcomes import OUTCOMES
+from streamfm.monitoring.served import SERVED_SUMS
 from streamfm.monitoring.tallies import FIELD_COUNTS
 
 Points = NDArray[Any]
@@ -14,7 +15,7 @@ _MOST_POINTS = 720
 # Levels are held times `seconds`, and the AUC times `ranked`, so that everything but `end` adds up.
 _SUMS = (
     *("seconds", *OUTCOMES, "shadow_loss", "auc", "ranked", "returned", "rejected", "matched", "unmatched"),
-    *("lag", "paused", "held", "fill", "delay", "timed"),
+    *("lag", "paused", "held", "fill", "delay", "timed", *SERVED_SUMS),
 )
 
 
@@ -68,15 +69,22 @@ def constant_loss(sums: Any) -> Any:
 def figures(points: Any) -> dict[str, Any]:
     """Of one point, or of each of several. NaN where there is nothing to go by."""
     loss, seconds = ratio(points["loss"], points["weight"]), points["seconds"]
+    auc, calibration = ratio(points["auc"], points["ranked"]), ratio(points["predicted"], points["clicks"])
+    served_loss, sample = loss + ratio(points["loss_gap"], points["sample_weight"]), points["sample_weight"]
     return {
+        "served_logloss": served_loss,
+        "served_shadow_logloss": loss + ratio(points["shadow_gap"], sample * (points["shadow_loss"] > 0)),
+        "served_normalised_entropy": served_loss / constant_loss(points),
+        "served_auc": auc + ratio(points["auc_gap"], points["auc_gap_weight"]),
+        "served_calibration": calibration * ratio(points["served_predicted"], points["sample_predicted"]),
         "events_per_second": ratio(points["events"], seconds),
         "rejected_share": ratio(points["rejected"], points["rejected"] + points["events"]),
         "logloss": loss,
         "shadow_logloss": ratio(points["shadow_loss"], points["weight"] * (points["shadow_loss"] > 0)),
         "constant_logloss": constant_loss(points),
         "normalised_entropy": loss / constant_loss(points),
-        "auc": ratio(points["auc"], points["ranked"]),
-        "calibration": ratio(points["predicted"], points["clicks"]),
+        "auc": auc,
+        "calibration": calibration,
         "click_rate": ratio(points["clicks"], points["weight"]),
         "match_rate": ratio(points["matched"], points["matched"] + points["unmatched"]),
         "lag": ratio(points["lag"], seconds),

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from streamfm.features.batch import Batch
 from streamfm.learning.recent import RecentEvents
-from streamfm.learning.trainer import Step, Trainer
+from streamfm.learning.trainer import FrozenTrainer, Step, Trainer
 from streamfm.models.model import Tensors
 from streamfm.models.weights import Floats
 from streamfm.monitoring.pair_effects import PairEffects
@@ -33,9 +33,11 @@ class Monitor:
 
     def start(self, trainer: Trainer, events: EventSettings, saved: Tensors, levels: Levels) -> None:
         """Once there is a model."""
-        self._trainer, self.quality, model = trainer, Quality(saved), trainer.model
+        self.quality, model = Quality(saved), trainer.model
         if self._settings.monitor:
-            self.recorder = Recorder(self._settings, events, trainer.schema, model.table.capacity, saved)
+            self.recorder = Recorder(
+                self._settings, events, trainer.schema, model.table.capacity, saved, isinstance(trainer, FrozenTrainer)
+            )
             self.recorder.is_finite = self._is_finite
             self.recorder.start(levels)
             self.pair_effects = PairEffects(model) if self._is_shown and model.shape.has_pairs else None
@@ -49,8 +51,7 @@ class Monitor:
         self.quality.add(step.weighted, step.scores)
         self.rejects.note(step.chunk, step.batch)
         if self.recorder and step.learned:
-            shadow = self._trainer.model.shadow
-            self.recorder.observe(step, shadow.learn(step.batch, step.trace, self._trainer.rates) if shadow else None)
+            self.recorder.observe(step)
             self.keep_for_pairs(step.weighted, step.scores.logits)
 
     def keep_for_pairs(self, events: Batch, logits: Floats) -> None:

@@ -15,13 +15,20 @@ log = logging.getLogger(__name__)
 _STATUS_SECONDS = 10
 
 
+def describe_figures(summary: dict[str, Any], prefix: str = "") -> str:
+    titles = {"logloss": "log loss", "auc": "AUC", "grouped_auc": "grouped AUC", "calibration": "calibration"}
+    return ", ".join(
+        f"{title} {figure:.4f}" for name, title in titles.items() if (figure := summary.get(prefix + name)) is not None
+    )
+
+
 def describe(summary: dict[str, Any]) -> str:
     parts = [f"{summary['learned']:,} learned", f"{summary['rejected']:,} rejected"]
     if summary["left_out"]:
         parts.append(f"{summary['left_out']:,} left out")
-    for title, name in ("log loss", "logloss"), ("AUC", "auc"), ("calibration", "calibration"):
-        if summary[name] is not None:
-            parts.append(f"{title} {summary[name]:.4f}")
+    for kind, prefix in ("served", "served_"), ("progressive", ""):
+        if figures := describe_figures(summary, prefix):
+            parts.append(f"{kind} {figures}")
     if summary["join"] and summary["join"]["paused"]:
         parts.append("learning is paused")
     return ", ".join([*parts, "publishing is held"] if summary["held"] and summary["learned"] else parts)

@@ -10,9 +10,10 @@ from streamfm.columns import as_columns, from_columns
 from streamfm.compiled.jit import kernel
 from streamfm.features.batch import Batch
 from streamfm.learning.outcomes import OUTCOME, add_outcome, add_to_histogram
-from streamfm.models.logistic import Predictions
+from streamfm.models.logistic import MAX_LOGIT, Predictions
 from streamfm.models.model import Tensors
 
+_RELIABILITY_GROUPS = 10
 _BINS = 8192  # each 0.004 wide in log odds
 
 
@@ -30,11 +31,21 @@ class Quality:
         self.sums = (self.sums.view(np.float64) + Quality(other).sums.view(np.float64)).view(OUTCOME)
         self.histogram = self.histogram + other["histogram"]
 
+    def without(self, other: "Quality") -> "Quality":
+        rest = Quality()
+        rest.sums = (self.sums.view(np.float64) - other.sums.view(np.float64)).view(OUTCOME)
+        rest.histogram = self.histogram - other.histogram
+        return rest
+
     def clear(self) -> None:
         self.sums, self.histogram = np.zeros_like(self.sums), np.zeros_like(self.histogram)
 
     def add(self, batch: Batch, scores: Predictions) -> None:
         _add(self.sums, self.histogram, batch, scores)
+
+    @property
+    def events(self) -> int:
+        return int(self.sums["events"][0])
 
     @property
     def logloss(self) -> float | None:
@@ -55,6 +66,20 @@ def auc_of(histogram: NDArray[np.float64]) -> float | None:
     negatives, positives = histogram
     beaten = np.cumsum(negatives) - negatives / 2
     return _ratio((positives * beaten).sum(), positives.sum() * negatives.sum())
+
+
+def reliability_of(histogram: NDArray[np.float64]) -> list[dict[str, float]]:
+    """Predicted against observed click rates, in groups of about equal weight, from the lowest scores up."""
+    weights, bins = histogram.sum(axis=0), histogram.shape[1]
+    logits = (np.arange(bins) + 0.5) * (2 * MAX_LOGIT / bins) - MAX_LOGIT
+    below = (np.cumsum(weights) - weights / 2) / (weights.sum() or 1)
+    groups = np.minimum((below * _RELIABILITY_GROUPS).astype(int), _RELIABILITY_GROUPS - 1)
+    sums = (np.bincount(groups, each) for each in (weights, weights / (1 + np.exp(-logits)), histogram[1]))
+    return [
+        {"predicted": float(predicted / weight), "observed": float(clicks / weight), "weight": float(weight)}
+        for weight, predicted, clicks in zip(*sums, strict=True)
+        if weight
+    ]
 
 
 def _ratio(numerator: Any, denominator: Any) -> float | None:

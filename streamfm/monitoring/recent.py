@@ -9,13 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamfm.learning.outcomes import OUTCOME
-from streamfm.models.logistic import MAX_LOGIT
 from streamfm.monitoring.history import Points, figures, ratio, total
 from streamfm.monitoring.quality import auc_of
 from streamfm.monitoring.slices import SliceSums
-from streamfm.monitoring.tallies import SCORE_BINS, SLICE_VALUES
-
-_RELIABILITY_GROUPS = 10
+from streamfm.monitoring.tallies import SLICE_VALUES
 
 
 class Stretch(NamedTuple):
@@ -53,17 +50,19 @@ class Recent:
 
     def figures(self) -> dict[str, float]:
         found = {name: float(figure) for name, figure in figures(self.sums).items()}
-        return found | {"auc": found["auc"] if (auc := auc_of(self.scores)) is None else auc}
+        auc = found["auc"] if (pooled := auc_of(self.scores)) is None else pooled
+        return found | {"auc": auc, "served_auc": found["served_auc"] + auc - found["auc"]}
 
-    def reliability(self) -> list[dict[str, float]]:
-        """Predicted against observed click rates, in groups of about equal weight, from the lowest scores up."""
-        weights = self.scores.sum(axis=0)
-        logits = (np.arange(SCORE_BINS) + 0.5) * (2 * MAX_LOGIT / SCORE_BINS) - MAX_LOGIT
-        below = np.nan_to_num(ratio(np.cumsum(weights) - weights / 2, weights.sum()))
-        groups = np.minimum((below * _RELIABILITY_GROUPS).astype(int), _RELIABILITY_GROUPS - 1)
-        sums = (np.bincount(groups, each) for each in (weights, weights / (1 + np.exp(-logits)), self.scores[1]))
+    def slice_figures(self) -> list[dict[str, Any]]:
         return [
-            {"predicted": float(predicted / weight), "observed": float(clicks / weight), "weight": float(weight)}
-            for weight, predicted, clicks in zip(*sums, strict=True)
-            if weight
+            {
+                "field": field,
+                "value": value,
+                "share": float(ratio(sums["weight"], self.sums["weight"])),
+                "clicks": float(sums["clicks"]),
+                "click_rate": float(ratio(sums["clicks"], sums["weight"])),
+                "logloss": float(ratio(sums["loss"], sums["weight"])),
+                "calibration": float(ratio(sums["predicted"], sums["clicks"])),
+            }
+            for (field, value), sums in self.slices.items()
         ]

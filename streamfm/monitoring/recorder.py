@@ -11,11 +11,11 @@ from streamfm.columns import as_columns, from_columns
 from streamfm.features.schema import Schema
 from streamfm.learning.outcomes import OUTCOMES
 from streamfm.learning.trainer import Step
-from streamfm.models.logistic import Predictions
 from streamfm.models.model import Tensors
 from streamfm.monitoring.history import Points, extended, point_type
 from streamfm.monitoring.quality import auc_of
 from streamfm.monitoring.recent import Recent, Stretch
+from streamfm.monitoring.served import SERVED_SUMS, ServedGap
 from streamfm.monitoring.slices import Slices, slice_fields
 from streamfm.monitoring.tallies import FIELD_COUNTS, Tallies, tally
 from streamfm.monitoring.unused_paths import UnusedPaths
@@ -46,8 +46,16 @@ class Recorder:
     """Sums up each stretch of events as a point. The learner's thread feeds it, and any other may read it."""
 
     def __init__(
-        self, settings: MonitoringSettings, events: EventSettings, schema: Schema, capacity: int, saved: Tensors
+        self,
+        settings: MonitoringSettings,
+        events: EventSettings,
+        schema: Schema,
+        capacity: int,
+        saved: Tensors,
+        is_frozen: bool,
     ) -> None:
+        """For a model that `is_frozen`, all of the run counts as recent."""
+        self.served, self._is_frozen = ServedGap(), is_frozen
         kind = point_type(len(schema.fields))
         self.history: Points = from_columns("history", saved, kind)
         self.started_at = time.time()
@@ -69,13 +77,15 @@ class Recorder:
         return self._unused.first_seen
 
     def tensors(self) -> Tensors:
-        return as_columns("history", self.history)
+        return as_columns(
+            "history", self.history[[name for name in self.history.dtype.names or () if name not in SERVED_SUMS]]
+        )
 
     def start(self, levels: Levels) -> None:
         self._before, self._opened_at = levels, time.monotonic()
 
-    def observe(self, step: Step, shadow: Predictions | None) -> None:
-        chunk, _, batch, trace, scores, _ = step
+    def observe(self, step: Step) -> None:
+        chunk, _, batch, trace, scores, shadow, _ = step
         self.learned_at = time.time()
         if time.monotonic() > self._looked_at + _LOOK_SECONDS:
             self._looked_at = time.monotonic()
@@ -102,8 +112,9 @@ class Recorder:
             point[name] = getattr(levels, name) * seconds
         self._tallies.clear()
         self._slices.clear()
+        self.served = ServedGap() if point["sample_weight"][0] else self.served
         self._events += int(point["events"][0])
-        self._stretches = (*self._stretches[-_MOST_RECENT_POINTS:], stretch)
+        self._stretches = (*self._stretches[0 if self._is_frozen else -_MOST_RECENT_POINTS :], stretch)
         self.history = extended(self.history, point, keep_even=self.is_finite)
         self.start(levels)
 
@@ -111,7 +122,7 @@ class Recorder:
         chosen, clicks, events = [self._open_stretch()], 0.0, 0.0
         for stretch in reversed(self._stretches):
             is_enough = len(chosen) > _RECENT_POINTS and clicks >= _RECENT_CLICKS
-            if is_enough or (self.is_finite and events > self._events / 2):
+            if not self._is_frozen and (is_enough or (self.is_finite and events > self._events / 2)):
                 break
             chosen.append(stretch)
             clicks, events = clicks + stretch.point["clicks"][0], events + stretch.point["events"][0]
@@ -127,6 +138,9 @@ class Recorder:
                 point[name] = sums[name]
         for name, counts in zip(FIELD_COUNTS, tallies.fields, strict=True):
             point[name] = counts
+        for name, value in self.served.sums().items():
+            point[name] = value
+        point["returned"] *= not self._is_frozen  # a feature that stays unseen has not been evicted
         scores: NDArray[np.float64] = tallies.scores.copy()
         if (auc := auc_of(scores)) is not None:
             point["auc"], point["ranked"] = auc * point["weight"], point["weight"]

@@ -34,8 +34,9 @@ def train(run: Run, sources: Sources, stop: threading.Event, on_progress: Callab
         records = choose_fields(run, sources.events, reading, on_progress)
         if run.trainer is None:
             return
+        evaluator = run.start_evaluating(sources)
         items = stack.enter_context(closing(_labelled(run, sources, records, check, stop)))  # features, joining
-        for item in items:
+        for item in evaluator.attach(items) if evaluator else items:
             if step := run.learn(item):  # learning
                 check.note(step.chunk, step.batch, run.trainer.schema)
             if run.publish_if_due(may_save=not check.is_failing):  # publishing

@@ -54,6 +54,9 @@ def load_kernels(model: str, joining: bool = False, is_shown: bool = False, exam
     chunk = example or next(chunks_of({"label": 1}, 1))
     monitor.observe(step := trainer.learn(Featurized(chunk, Featurizer(schema)(chunk))))
     monitor.add_point(Levels())
+    trainer.model.score(step.batch)
+    if trainer.model.shadow:
+        trainer.model.shadow.score(trainer.model.table, step.batch)
     Gate().observe(step.weighted, step.scores, step.learned)
     if joining:
         load_join_kernels()

@@ -7,6 +7,7 @@ from streamfm.learning.resuming import inheriting
 from streamfm.settings import Settings
 from streamfm.snapshots.manifest import Manifest
 from streamfm.sources.opening import Sources, is_kafka, open_source
+from streamfm.sources.stream import Source
 
 
 def with_implied_join(settings: Settings) -> Settings:
@@ -39,9 +40,16 @@ def open_sources(settings: Settings) -> Sources:
     events = open_source(reading.names, reading, settings.paths, group=group)
     # A topic that holds both sides has one committed offset, which is the impressions'.
     group = group if set(clicks).isdisjoint(reading.names) else None
-    return Sources(
+
+    def reopen(from_end: bool) -> Source:
+        return open_source(
+            reading.names, reading.model_copy(update={"start": "latest"}) if from_end else reading, settings.paths
+        )
+
+    sources = Sources(
         events, open_source(clicks, reading, settings.paths, group=group) if clicks else None, reading.until_end
     )
+    return sources if sources.is_pipe else sources._replace(reopen=reopen)
 
 
 def _check_join(settings: Settings, given: Settings) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from streamfm.errors import Reason
+from streamfm.evaluation.figures import FIGURES
 from streamfm.joining.state import JoinState
 from streamfm.joining.status import JoinStatus
 from streamfm.learning.trainer import Trainer
@@ -80,3 +81,15 @@ def levels_of(summary: dict[str, Any], capacity: int, sources: list[SourceStatus
         held=bool(summary["held"] and summary["learned"]),
         fill=summary["rows"] / capacity,
     )
+
+
+def served_summary(served: dict[str, Any]) -> dict[str, Any]:
+    own = (
+        {"events": 0, "out_of": 0}
+        | dict.fromkeys(FIGURES)
+        | {name: served[name] for name in served.keys() - {"delay", "comparisons"}}
+    )
+    return {f"served_{name}": value for name, value in own.items()} | {
+        "delay": served.get("delay"),
+        "comparisons": served.get("comparisons", []),
+    }

@@ -40,7 +40,7 @@ class Contents(NamedTuple):
         return self.trainer.revision + self.others_revision()
 
 
-class _Clock:
+class Timer:
     """When something was last tried."""
 
     def __init__(self, events: int = 0) -> None:
@@ -64,9 +64,11 @@ class Publisher:
         """For how long writing has kept the learner waiting."""
         self.last_seconds: float | None = None
         self._damaged = set[str]()
+        self._last_published: str | None = None
+        self._looked_up_at = ""
         self._chain: DeltaChain | None = None
         self._cleaner, self._failures = Cleaner(store), 0
-        self._saved, self._published, self.is_failing = _Clock(), _Clock(), False
+        self._saved, self._published, self.is_failing = Timer(), Timer(), False
 
     @property
     def newest(self) -> Manifest | None:
@@ -81,6 +83,15 @@ class Publisher:
     @property
     def has_unsaved(self) -> bool:
         return self._saved_revision != self._contents.revision()
+
+    def published(self) -> str | None:
+        """The name of the snapshot that scorers are given. In a hold the store is asked, once for each checkpoint."""
+        newest = self.newest
+        if newest and newest.hold and newest.name != self._looked_up_at:
+            with suppress(StreamfmError):
+                self._looked_up_at = newest.name
+                self._last_published = newest_whole(self.store, lambda found: found.name, published=True)
+        return newest.name if newest and not newest.hold else self._last_published
 
     def resume(self, load: Callable[[Manifest], Loaded]) -> Loaded | None:
         """What `load` makes of the newest whole checkpoint. None if the store is empty."""
@@ -101,7 +112,7 @@ class Publisher:
         self._contents, self._trainer, self.gate, self._retention = contents, contents.trainer, gate, retention
         self._saved_revision = contents.revision() if is_saved and not self._damaged else None
         if self.latest:
-            self._saved, self._published = _Clock(self._trainer.events), _Clock(self._trainer.events)
+            self._saved, self._published = Timer(self._trainer.events), Timer(self._trainer.events)
 
     def checkpoint(self, *, for_deltas: bool = False) -> Manifest:
         started = time.monotonic()
@@ -121,7 +132,7 @@ class Publisher:
             self._cleaner.start(self._retention, self._damaged)
             return self.latest
         finally:
-            self._saved, self._published = _Clock(self._trainer.events), _Clock(self._trainer.events)
+            self._saved, self._published = Timer(self._trainer.events), Timer(self._trainer.events)
             self.last_seconds = self._saved.time - started
             self.seconds_spent += self.last_seconds
 
@@ -132,7 +143,7 @@ class Publisher:
         name = None
         if self._chain and not self._chain.is_long and not self.gate.has_doubts(self._trainer.model):
             name = self._use_chain(DeltaChain.extend)
-        self._published = _Clock(self._trainer.events)
+        self._published = Timer(self._trainer.events)
         self.seconds_spent += self._published.time - started
         return name or self.checkpoint(for_deltas=True).name
 

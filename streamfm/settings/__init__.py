@@ -1,7 +1,9 @@
 """The settings: one frozen group for each stage, declared in `groups`. Users write them as one flat list of names."""
 
+import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from pydantic import ValidationError
@@ -9,6 +11,7 @@ from pydantic import ValidationError
 from streamfm.errors import StreamfmError, suggestion
 from streamfm.settings.groups import (
     SWITCH,
+    EvaluationSettings,
     EventSettings,
     FormatName,
     Group,
@@ -24,6 +27,7 @@ from streamfm.settings.values import FieldSetting, Interval
 __all__ = [
     "SETTINGS",
     "SWITCH",
+    "EvaluationSettings",
     "EventSettings",
     "FieldSetting",
     "FormatName",
@@ -36,6 +40,7 @@ __all__ = [
     "SourceSettings",
     "StoreSettings",
     "names_in",
+    "read_config",
 ]
 
 
@@ -49,6 +54,7 @@ class Settings:
     sources: SourceSettings
     store: StoreSettings
     monitoring: MonitoringSettings
+    evaluation: EvaluationSettings
     http: HttpSettings
 
     @classmethod
@@ -84,6 +90,7 @@ class Settings:
         """Every path into an event that a setting names."""
         events, join = self.events, self.join
         named = [events.label, events.weight, events.time, join.click_time, events.explode]
+        named += [self.evaluation.group_by, self.evaluation.baseline]
         named += [field.path or name for name, field in events.fields.items()]
         named += [*events.where, *join.click_where, *join.join_on, *join.click_on]
         if not events.fields:  # or else these are the names of fields, not paths
@@ -129,6 +136,14 @@ class Declaration(NamedTuple):
         if self.shown or self.default in (None, (), {}):
             return self.shown
         return str(self.default).lower() if isinstance(self.default, bool) else f"`{self.default}`"
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise StreamfmError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    return {key.replace("-", "_"): value for key, value in table.items()}
 
 
 def names_in(*kinds: type[Group]) -> set[str]:

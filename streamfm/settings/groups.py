@@ -17,6 +17,7 @@ from streamfm.settings.values import (
     Fields,
     Location,
     Names,
+    Percentage,
     Port,
     Rate,
     Separator,
@@ -132,7 +133,6 @@ class ModelSettings(Group):
     gain_rate: Rate = setting(0.15, "That of the fields' gains", stored=True)
     l2: Rate = setting(0, "The L2 penalty on each weight that an event touches", "X", stored=True)
     forget: bool = setting(True, "Keep the step from decaying to nothing. False is textbook Adagrad", stored=True)
-    compare: bool = setting(False, "Only evaluate: all models side by side, with `memory` for each", SWITCH)
     engine: Literal["kernels", "torch"] = setting(
         "kernels", "`kernels`, or `torch`, which learns in mini-batches", "kernels|torch"
     )
@@ -207,7 +207,7 @@ class MonitoringSettings(Group):
     """What is measured and kept about a run."""
 
     title = "Monitoring"
-    monitor: bool = setting(True, "Keep recent figures, their history and the shadow LR")
+    monitor: bool = setting(True, "Keep served figures, recent ones, their history and the shadow LR")
     slices: Names = setting(
         (),
         f"Up to {MAX_SLICES} fields whose frequent values get figures of their own",
@@ -222,6 +222,25 @@ class MonitoringSettings(Group):
         None, "Where to keep rejected records", "FILE", shown="in the user's state folder, if there is a store"
     )
     dead_letters_size: ByteSize = setting("64MiB", "Their cap; 0 keeps none")
+
+
+class EvaluationSettings(Group):
+    """How a model is judged, and what it is compared with."""
+
+    title = "Evaluation"
+    delay: Every | None = setting(
+        None,
+        "In a replay, the age of the model for served figures, in events or event time",
+        "1000|10m",
+        shown="what the other settings imply",
+    )
+    holdout: Percentage | None = setting(None, "Evaluate on this last share of the files, and do not learn it", "10%")
+    group_by: str | None = setting(None, "Also give the AUC within the groups of this field, such as users", "FIELD")
+    baseline: str | None = setting(
+        None, "Compare with the logged probabilities in this field, and never learn from it", "FIELD"
+    )
+    versus: Names = setting((), "Also learn this config's model, to compare with. It is not published", "CONFIG")
+    compare: bool = setting(False, "Only evaluate: all models side by side, with `memory` for each", SWITCH)
 
 
 class HttpSettings(Group):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -76,6 +77,14 @@ def _token(value: Any) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).lower()
 
 
+def _percentage(given: Any) -> Any:
+    found = re.fullmatch(r"(\d*\.?\d+) ?%", str(given))
+    with suppress(ValueError):
+        if 0 < (share := float(found[1]) / 100 if found else float(str(given))) < 1:
+            return share
+    raise ValueError("should be a share, such as 10% or 0.1")
+
+
 def _one_character(given: str) -> str:
     given = "\t" if given in ("tab", "\\t") else given
     if len(given) != 1 or not given.isascii() or given in '"\r\n\0':
@@ -102,6 +111,7 @@ Every = Annotated[Interval, BeforeValidator(_interval)]
 TimeRanges = Annotated[tuple[Annotated[TimeRange, BeforeValidator(time_range)], ...], BeforeValidator(_names)]
 Separator = Annotated[str, AfterValidator(_one_character)]
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
+Percentage = Annotated[float, BeforeValidator(_percentage)]
 Rate = Annotated[float, Field(ge=0, le=100)]
 Port = Annotated[int, Field(ge=0, le=65_535)]
 

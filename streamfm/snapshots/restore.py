@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from streamfm.errors import StreamfmError
 from streamfm.models.model import Model, Tensors
 from streamfm.models.table import MAX_USES
 from streamfm.snapshots.manifest import DamagedSnapshot, Manifest
@@ -47,6 +48,15 @@ def newest_whole(
     return None
 
 
+def chosen_snapshot(store: Store, name: str | None, load: Callable[[Manifest], Loaded]) -> Loaded:
+    """What `load` makes of the snapshot with this name or number, or else of the newest that is published."""
+    if name is not None:
+        return load(store.manifest(store.find(name)))
+    if loaded := newest_whole(store, load, published=True):
+        return loaded
+    raise StreamfmError(f"there is no published snapshot in {store}")
+
+
 def ancestry(
     store: Store, manifest: Manifest, damaged: Set[str] = frozenset(), until: str | None = None
 ) -> list[Manifest]:
@@ -83,10 +93,12 @@ def scoring_model(
     model = Model(manifest.shape, manifest.capacity if keys is None else len(keys), learning=False)
     model.table = model.table.with_room(manifest.rows * 3 // 2)  # so that the next deltas need no new index
     for values in weights_of(store, ancestry(store, manifest, damaged)):
-        if keys is not None and "key" in values:
-            values = _rows(values, np.isin(values["key"], keys, assume_unique=True))
-        load(model, values)
+        load(model, values if keys is None else with_only(keys, values))
     return model
+
+
+def with_only(keys: NDArray[np.uint64], piece: Tensors) -> Tensors:
+    return _rows(piece, np.isin(piece["key"], keys, assume_unique=True)) if "key" in piece else piece
 
 
 def checkpoint_pieces(store: Store, manifest: Manifest, capacity: int) -> Iterator[tuple[Tensors, Tensors]]:

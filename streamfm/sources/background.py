@@ -12,6 +12,9 @@ Item = TypeVar("Item")
 
 _QUEUED_BATCHES = 2
 
+SECOND_READER = "streamfm-second-reader"
+"""A thread that reads a source again. What the source logs there is dropped, since the first reader logs it too."""
+
 
 def has_spare_core() -> bool:
     """On one core, two threads only interrupt each other. torchrun's workers share a machine's."""
@@ -19,7 +22,9 @@ def has_spare_core() -> bool:
     return cores > int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
-def in_background(items: Iterable[Item], timeout: float | None = None) -> Generator[Item | Idle, None, None]:
+def in_background(
+    items: Iterable[Item], timeout: float | None = None, name: str = "streamfm-reader"
+) -> Generator[Item | Idle, None, None]:
     """Iterate on another thread, a few items ahead, with `IDLE` whenever there is no item within `timeout` seconds.
 
     Closing this stops that thread and waits for it.
@@ -38,7 +43,7 @@ def in_background(items: Iterable[Item], timeout: float | None = None) -> Genera
             failure = error
         ready.put((True, failure))
 
-    threading.Thread(target=produce, name="streamfm-reader", daemon=True).start()
+    threading.Thread(target=produce, name=name, daemon=True).start()
     ended = False
     try:
         while not ended:

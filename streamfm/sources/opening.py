@@ -17,6 +17,12 @@ class Sources(NamedTuple):
     events: Source
     clicks: Source | None = None
     until_end: bool = False
+    reopen: Callable[[bool], Source] | None = None
+    """Opens the events for a second reader, unless they are a pipe. Given true, a topic is read from its end."""
+
+    @property
+    def is_pipe(self) -> bool:
+        return not self.events.is_partitioned and self.events.status.bytes_total is None
 
     @property
     def statuses(self) -> list[SourceStatus]:

@@ -33,7 +33,7 @@ from streamfm.sources.stream import SourceStatus, Stream, chunks_in, map_chunks
 from streamfm.torch.batching import accepted, cuts
 from streamfm.torch.inputs import Features
 
-HONOURED = names_in(EventSettings, SourceSettings, ModelSettings, JoinSettings) - {"sources", "compare", "merge_every"}
+HONOURED = names_in(EventSettings, SourceSettings, ModelSettings, JoinSettings) - {"sources", "merge_every"}
 """The model's settings size the mini-batches, and a join gets an error of its own."""
 
 RowsOf = Callable[[NDArray[np.uint64]], NDArray[Any]]

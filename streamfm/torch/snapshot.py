@@ -23,7 +23,7 @@ from streamfm.publishing.checkpoint import RunState, write_checkpoint
 from streamfm.publishing.gate import Gate
 from streamfm.settings import Settings
 from streamfm.snapshots.manifest import Manifest
-from streamfm.snapshots.restore import ancestry, newest_whole, weights_of
+from streamfm.snapshots.restore import ancestry, chosen_snapshot, newest_whole, weights_of
 from streamfm.snapshots.retention import Retention, apply_retention
 from streamfm.snapshots.store import Mark, Store
 from streamfm.sources.objects import Events
@@ -41,11 +41,8 @@ _HONOURED = HONOURED | {"keep", "keep_for", "max_store_size", "monitor", "slices
 def load(store: str | Path, snapshot: str | int | None = None, **settings: Any) -> "Snapshot":
     """The snapshot of this name or number, by default the newest published. Settings override the stored ones."""
     opened = Store(store)
-    if snapshot is not None:
-        return Snapshot(opened, opened.manifest(opened.find(str(snapshot))), settings)
-    if found := newest_whole(opened, lambda manifest: Snapshot(opened, manifest, settings), published=True):
-        return found
-    raise StreamfmError(f"there is no published snapshot in {opened}")
+    name = None if snapshot is None else str(snapshot)
+    return chosen_snapshot(opened, name, lambda manifest: Snapshot(opened, manifest, settings))
 
 
 class Snapshot:

@@ -17,6 +17,7 @@ def test_the_printed_request_works_and_each_incident_shows_and_clears():
         assert 0 < score < 1
         assert "<title>streamfm</title>" in httpx.get(dashboard).text
         assert metric(dashboard, "streamfm_learned_events_total") > 0
+        eventually(lambda: metric(dashboard, "streamfm_recent_served_normalised_entropy"))
 
         with httpx.Client(base_url=dashboard) as client:
             seen = []
@@ -26,6 +27,10 @@ def test_the_printed_request_works_and_each_incident_shows_and_clears():
                 return not seen[-1] and any("Learning is paused" in findings for findings in seen)
 
             eventually(has_all_passed)
+            view = client.get("/view.json").json()
+        assert "served loss" in view["status"]["quality"]["text"]
+        assert view["summary"]["delay"]["text"] == "by what was published"
+        assert [each["name"] for each in view["summary"]["comparisons"] if each["interval"]] == ["shadow LR"]
         assert not seen[0]
         for part in "device.os has been", "device.os_name, which is in no field", "user.country=BR is over-predicted":
             assert part in "\n".join(seen)

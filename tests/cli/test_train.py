@@ -95,7 +95,7 @@ def test_a_quiet_stream_is_checkpointed_by_time_and_reports_its_status(store):
     with running("train", "-", "--label", "click", "--store", store, "--checkpoint-every", "1s") as learner:
         learner.process.stdin.write(ad_lines(150).decode())
         learner.process.stdin.flush()
-        learner.wait_for(r"150 learned, 0 rejected, log loss .* events/s")
+        learner.wait_for(r"150 learned, 0 rejected, progressive log loss .* events/s")
         assert [Store(store).manifest(name).learned for name in Store(store).names()] == [150]
         assert "from only 150 records" in learner.log
 

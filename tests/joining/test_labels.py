@@ -161,6 +161,8 @@ def test_kills_change_no_bit_and_no_count(request, tmp_path, store):
     summary = train_through_kills(flags, store, kills, seed=0)
     for each in summary, unbroken:
         del each["seconds"], each["snapshot"], each["join"]["bytes"]
+        for name in [name for name in each if name.startswith(("served_", "comparisons"))]:
+            del each[name]  # they cover only the last run
     assert summary == unbroken
     assert same_bits(stored_model(store, clicks="any"), stored_model(store.with_name("unbroken"), clicks="any"))
 

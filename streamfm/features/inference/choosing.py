@@ -62,9 +62,14 @@ def check_names(settings: EventSettings, join: JoinSettings, sample: Sample, com
         named |= {"ignored field": [*settings.ignore], "field": [*chosen_kinds(settings)]}
     for role, names in named.items():
         for name in filter(None, names):
-            if sample.events and not _has(sample, name) and (complete or role == "label"):
-                hint = suggestion(name, sample.values) or _listing(sample) + _HEADER_ADVICE * sample.from_csv
-                raise StreamfmError(f"the {role} {name!r} is not in the events{hint}")
+            if complete or role == "label":
+                check_present(role, name, sample)
+
+
+def check_present(role: str, name: str, sample: Sample) -> None:
+    if sample.events and not _has(sample, name):
+        hint = suggestion(name, sample.values) or _listing(sample) + _HEADER_ADVICE * sample.from_csv
+        raise StreamfmError(f"the {role} {name!r} is not in the events{hint}")
 
 
 def check_fields(settings: EventSettings, sample: Sample, complete: bool, fields: Sequence[Field]) -> None:
@@ -73,7 +78,7 @@ def check_fields(settings: EventSettings, sample: Sample, complete: bool, fields
     for field in fields:
         if field.path == settings.label:
             raise StreamfmError(f"the label {settings.label!r} cannot also be a field")
-        if settings.fields and complete and not _has(sample, field.path):
+        if settings.fields and complete and sample.events and not _has(sample, field.path):
             log.warning("the field %r is in no sampled event%s", field.path, suggestion(field.path, sample.values))
 
 
