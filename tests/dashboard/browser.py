@@ -36,7 +36,7 @@ def charts(page):
 
 
 def losses(page):
-    return [point for point in charts(page).get("Log loss", {}).get("FFM", []) if point["y"]]
+    return [point for point in charts(page).get("Log loss", {}).get("FFM progressive", []) if point["y"]]
 
 
 def assert_painted(page):

@@ -24,8 +24,10 @@ def test_a_tooltip_names_each_lines_value_and_outlasts_a_refresh(page):
     card.locator("canvas").hover(position={"x": card.locator("canvas").bounding_box()["width"] - 1, "y": 50})
     page.evaluate("render()")
     loss = page.evaluate("format.precise", losses(page)[-1]["y"])
-    expect(card.locator(".tooltip li")).to_contain_text([f"FFM: {loss}", "Shadow LR: ", "Constant: "])
-    expect(card.locator("> .legend li")).to_have_text(["FFM", "Shadow LR", "Constant"])
+    expect(card.locator(".tooltip li")).to_contain_text(
+        [f"FFM progressive: {loss}", "Shadow LR progressive: ", "Constant: "]
+    )
+    expect(card.locator("> .legend li")).to_have_text(["FFM progressive", "Shadow LR progressive", "Constant"])
     page.mouse.move(0, 0)
     expect(card.locator(".tooltip")).to_be_hidden()
 

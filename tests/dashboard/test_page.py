@@ -43,11 +43,11 @@ def test_charts_appear_and_grow_as_events_are_learned(browser):
 
         expect(page.locator("#figures")).to_contain_text("18,000")
         expect(page.locator("#pairs li")).to_have_count(10)
-        assert set(charts(page)["Log loss"]) == {"FFM", "Shadow LR", "Constant"}
+        assert set(charts(page)["Log loss"]) == {"FFM progressive", "Shadow LR progressive", "Constant"}
         assert {"AUC", "Calibration", "Throughput", "Missing values", "Table"} <= set(charts(page))
         assert {"Match rate", "Lag", "Rejects"}.isdisjoint(charts(page))
         assert_painted(page)
-        tick = page.evaluate("document.querySelector('canvas').chart.x.ticks[0]")
+        tick = page.evaluate("document.querySelector('.timeline canvas').chart.x.ticks[0]")
         assert tick["label"] == time.strftime("%H:%M:%S", time.gmtime(tick["value"]))
 
 
@@ -119,7 +119,7 @@ def test_a_long_history_can_be_narrowed(browser):
         with visiting(browser, url) as page:
             expect(page.locator("#ranges button")).to_have_text(["5 min", "1 hour", "All"])
             assert losses(page)[0]["x"] < time.time() - 3600
-            assert charts(page)["Log loss"]["FFM"][1]["y"] is None  # the line breaks over the gap
+            assert charts(page)["Log loss"]["FFM progressive"][1]["y"] is None  # the line breaks over the gap
             page.get_by_text("1 hour").click()
             eventually(lambda: losses(page)[0]["x"] > time.time() - 3600)
         assert httpx.get(f"{url}/view.json?last=soon").status_code == 400

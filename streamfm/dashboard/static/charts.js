@@ -27,6 +27,7 @@ function roundedAxis(values, write, steps) {
 function timeAxis(min, max, width) {
   const least = ((max - min) * PIXELS_PER_TICK) / Math.max(width, PIXELS_PER_TICK);
   const step = TIME_STEPS.find((each) => each >= least) ?? Math.ceil(least / 86400) * 86400;
+  if (Math.ceil(min / step) * step > max) min = Math.floor(min / step) * step; // so that there is a tick
   return axis(min, max, step, (time) => format.moment(time).slice(...TICK_PARTS.find(([below]) => step < below).slice(1)));
 }
 

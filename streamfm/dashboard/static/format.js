@@ -17,6 +17,7 @@ const format = {
   precise: numeral({ maximumSignificantDigits: 4 }),
   loss: numeral({ minimumSignificantDigits: 4, maximumSignificantDigits: 4 }),
   fixed: numeral({ minimumFractionDigits: 3, maximumFractionDigits: 3 }),
+  difference: numeral({ maximumSignificantDigits: 2, signDisplay: "exceptZero" }),
   percent: numeral({ style: "percent", maximumSignificantDigits: 3 }),
   share: numeral({ style: "percent", minimumFractionDigits: 1, maximumFractionDigits: 1 }),
   rate: numeral({ style: "percent", minimumFractionDigits: 2, maximumFractionDigits: 2 }),

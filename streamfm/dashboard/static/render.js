@@ -6,10 +6,12 @@ function render(view = shownView) {
   if (!view) return;
   shownView = view;
   find("main").hidden = false;
+  document.body.classList.toggle("frozen", Boolean(view.frozen));
   showStatus(view);
+  showEvaluation(view);
   showTables(view);
   showTimelines(view);
-  showReliability(view.learned?.reliability ?? []);
+  showReliability("reliability", view.learned?.reliability ?? []);
   showPairs(view.learned?.fields, view.learned?.pairs);
 }
 

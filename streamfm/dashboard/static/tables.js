@@ -36,10 +36,8 @@ function snapshotState({ state, pinned, reason }) {
 
 function showTable(id, columns, rows) {
   const holder = find(`#${id} .rows`);
-  if (!holder.firstChild) {
-    const headings = columns.map(([heading, , kind]) => element("th", kind, heading));
-    holder.append(element("table", "", element("thead", "", element("tr", "", ...headings)), element("tbody")));
-  }
+  if (!holder.firstChild) holder.append(element("table", "", element("thead", "", element("tr")), element("tbody")));
+  fill(holder.querySelector("thead tr"), columns.map(([heading, , kind]) => element("th", kind, heading)));
   const cell = (row, [, text, kind = "", level]) =>
     Object.assign(element("td", `${kind} ${level?.(row) ?? ""}`, text(row)), kind ? {} : { title: text(row) });
   fill(holder.querySelector("tbody"), rows.map((row) => element("tr", "", ...columns.map((column) => cell(row, column)))));

@@ -4,33 +4,48 @@ const isEverPositive = (values) => values.some((value) => value > 0);
 const one = (name, label) => (history) => [[label, history[name]]];
 const unlessZero = (name, label) => (history) => (isEverPositive(history[name]) ? [[label, history[name]]] : []);
 
-// `lines` gives [label, values] pairs, and a chart with none is left out. `range` is the least that its axis spans.
+// A figure as served, with its progressive twin fainter behind it. A snapshot has only the one.
+function servedFirst(name, label, history, view, tint = "series-0") {
+  if (view.frozen) return [[label || view.model, history[name], { tint }]];
+  const served = history[`served_${name}`], named = (kind) => (label ? `${label} ${kind.toLowerCase()}` : kind);
+  return [
+    [named("Served"), served, { tint, isSampled: true }],
+    [named("Progressive"), history[name], { tint, isFaint: served.some(Number.isFinite) }],
+  ];
+}
+
+const both = (name) => (history, view) => servedFirst(name, "", history, view);
+
+// `lines` gives [label, values, style] for each, and a chart with none is left out. `range` is the least that its axis
+// spans. A snapshot's report leaves out those that are about `learning`.
 const TIMELINES = [
   {
-    section: "quality", title: "Log loss", note: "The gap to LR is what feature crosses buy.",
-    write: format.precise,
+    section: "quality", title: "Log loss", note: "Lower is better.",
+    write: format.precise, named: true,
     lines: (history, view) => [
-      [view.model, history.logloss], ["Shadow LR", history.shadow_logloss], ["Constant", history.constant_logloss],
+      ...servedFirst("logloss", view.model, history, view),
+      ...servedFirst("shadow_logloss", "Shadow LR", history, view, "series-1").filter(([, , { isFaint }]) => !isFaint),
+      ["Constant", history.constant_logloss, { tint: "unknown" }],
     ],
   },
   {
     section: "quality", title: "Normalised entropy", note: "Under 1, the model beats a constant.",
-    write: format.precise, guide: 1, lines: one("normalised_entropy", "Normalised entropy"),
+    write: format.precise, guide: 1, named: true, lines: both("normalised_entropy"),
   },
   {
     section: "quality", title: "Calibration", note: "Predicted over real clicks. Over 1 is too high.",
-    write: format.precise, guide: 1, range: [0.8, 1.2], lines: one("calibration", "Calibration"),
+    write: format.precise, guide: 1, range: [0.8, 1.2], named: true, lines: both("calibration"),
   },
   {
     section: "quality", title: "AUC", note: "How well clicks are ranked. 0.5 is chance.",
-    write: format.precise, lines: one("auc", "AUC"),
+    write: format.precise, named: true, lines: both("auc"),
   },
   {
-    section: "quality", title: "Click rate", note: "Of the events learned.",
+    section: "quality", title: "Click rate", note: "The share of events with a click.",
     write: format.percent, range: [0], lines: one("click_rate", "Click rate"),
   },
   {
-    section: "stream", title: "Throughput", note: "Events learned a second.",
+    section: "stream", title: "Throughput", note: "Events learned a second.", learning: true,
     write: format.short, range: [0], lines: one("events_per_second", "Events a second"),
   },
   {
@@ -39,7 +54,7 @@ const TIMELINES = [
     lines: (history, view) => (view.partitions.length ? [["Records", history.lag]] : []),
   },
   {
-    section: "stream", title: "Event delay", note: "From an event's time to its being learned.",
+    section: "stream", title: "Event delay", note: "From an event's time to its being learned.", learning: true,
     write: format.duration, range: [0],
     lines: (history) => (history.by === "time" ? [["Delay", history.delay_seconds]] : []),
   },
@@ -48,7 +63,7 @@ const TIMELINES = [
     write: format.percent, range: [0, 1], lines: one("match_rate", "Matched"),
   },
   {
-    section: "stream", title: "Rejects", note: "Records that could not be learned.",
+    section: "stream", title: "Rejects", note: "Records that could not be used.",
     write: format.percent, range: [0], lines: unlessZero("rejected_share", "Rejected"),
   },
   {
@@ -60,12 +75,13 @@ const TIMELINES = [
     write: format.percent, range: [0], named: true, lines: (history) => Object.entries(history.unseen),
   },
   {
-    section: "features", title: "Table", note: "If evicted features keep returning, raise the memory.",
+    section: "features", title: "Table", note: "If evicted features keep returning, raise the memory.", learning: true,
     write: format.percent, range: [0, 1], named: true,
     lines: (history) => [["Rows in use", history.table_fill], ["Features returning", history.returning_share]],
   },
 ];
 
+const FAINT = "59"; // the opacity that follows a colour's six hex digits
 const SHADES = { paused: "Learning paused", held: "Snapshots held" };
 
 function timelineCard({ section, title, note }) {
@@ -79,11 +95,12 @@ function extents({ by, time, seconds, events }) {
   return time.map((end, at) => (by === "time" ? [end - seconds[at], end] : [events[at - 1] ?? 0, events[at]]));
 }
 
-// The line breaks where the learner was not running.
-function points(spans, values) {
+// The line breaks where the learner was not running. A sampled one joins across events of which none was sampled.
+function points(spans, values, isSampled, { events }) {
   return spans.flatMap(([from, to], at) => {
     const isAfterGap = at > 0 && from - spans[at - 1][1] > Math.max(to - from, 1);
-    return [...(isAfterGap ? [{ x: from, y: null }] : []), { x: to, y: values[at] }];
+    const isSkipped = isSampled && values[at] === null && events[at] > (events[at - 1] ?? 0);
+    return [...(isAfterGap ? [{ x: from, y: null }] : []), ...(isSkipped ? [] : [{ x: to, y: values[at] }])];
   });
 }
 
@@ -101,13 +118,13 @@ function shadedStretches(history, spans) {
 
 function drawTimeline(card, { write, guide, range = [], named }, series, history) {
   const spans = extents(history), byTime = history.by === "time", min = spans[0][0], max = spans.at(-1)[1];
-  const lines = series.map(([label, values], place) => (
-    { label, data: points(spans, values), stroke: colour(label === "Constant" && !named ? "unknown" : `series-${place}`) }
+  const lines = series.map(([label, values, { tint, isSampled, isFaint } = {}], place) => (
+    { label, data: points(spans, values, isSampled, history), stroke: colour(tint ?? `series-${place}`) + (isFaint ? FAINT : "") }
   ));
   fill(card.lastElementChild, named || lines.length > 1 ? lines.map(({ label, stroke }) => legendKey([label, stroke])) : []);
   showChart(card.querySelector("canvas"), {
     lines,
-    guide: guide && lines[0].data.map(({ x }) => ({ x, y: guide })),
+    guide: guide && [min, max].map((x) => ({ x, y: guide })),
     stretches: shadedStretches(history, spans),
     xAxis: (width) => (byTime ? timeAxis(min, max, width) : countAxis(min, max)),
     yAxis: roundedAxis([...series.flatMap(([, values]) => values), guide, ...range], write, 5),
@@ -128,7 +145,7 @@ function balance(grid) {
 function showTimelines(view) {
   const history = view.learned?.history;
   const lines = TIMELINES.map((timeline) =>
-    history ? timeline.lines(history, view).filter(([, values]) => values.some(Number.isFinite)) : [],
+    history && !(view.frozen && timeline.learning) ? timeline.lines(history, view).filter(([, values]) => values.some(Number.isFinite)) : [],
   );
   const shades = Object.entries(SHADES).filter(([name]) => history && isEverPositive(history[name]));
   for (const legend of document.querySelectorAll(".heading .legend")) {
