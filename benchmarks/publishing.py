@@ -99,6 +99,7 @@ def _halving(path: Path, settings: dict[str, object]) -> dict[str, str]:
     table = pa.concat_tables(chunk.table for chunk in chunks)
     cut, row = len(table) * 4 // 5, {"Log": path.name.partition(".")[0]}
     clicks = np.isin(table[settings["label"]][cut:].cast(pa.string()).to_numpy(), ["1", "yes"])
+    settings = {name: value for name, value in settings.items() if name != "header"}  # a table has none
     for model in "poly2", "fm", "ffm":
         with tempfile.TemporaryDirectory() as store, streamfm.Learner(**settings, model=model, store=store) as learner:
             learner.learn(table[:1])
