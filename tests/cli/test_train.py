@@ -76,6 +76,7 @@ def test_checkpoints_by_count_fall_on_the_count_and_a_grown_file_continues(log_f
     assert resumed["logloss"] == train(log_file, "--label", "click")["logloss"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_ends_a_stream_with_a_checkpoint(store, stop):
     with running("train", "-", "--label", "click", "--store", store, "--metrics-port", 0, "--json") as learner:

@@ -104,6 +104,7 @@ def test_a_slice_that_the_model_cannot_follow_is_named(traffic):
     )
 
 
+@pytest.mark.slow
 def test_a_shift_in_effects_a_fall_in_clicks_and_rejects_are_named(traffic):
     past, future = traffic
     clicks = future["click"].to_numpy()
@@ -117,6 +118,7 @@ def test_a_shift_in_effects_a_fall_in_clicks_and_rejects_are_named(traffic):
         assert any(re.match(expected, each) for each in findings(learner)), findings(learner)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("churn", "memory", "is_too_small"), [(0, "1MiB", True), (300, "8MiB", False)])
 def test_evicting_live_rows_is_named_and_evicting_dead_ones_is_not(churn, memory, is_too_small):
     columns = (*AD_COLUMNS[1:], Column("session", 1000 if churn else 200_000, churn=churn))

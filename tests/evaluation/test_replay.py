@@ -88,6 +88,7 @@ def test_measuring_changes_nothing_that_is_learned(log, settings):
     assert same_bits(measured.trainer.model, run.trainer.model)
 
 
+@pytest.mark.slow
 def test_by_default_a_sample_comes_close_to_the_exact_figures(tmp_path):
     log = saved(drifting(400_000), tmp_path / "log.csv")
     sampled, exact = trained(log).summary(), trained(log, delay=1000).summary()

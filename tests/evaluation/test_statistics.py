@@ -24,6 +24,7 @@ def compared(random, count, noises, stretch):
     return paired.result("A", "B"), ours.mean() - theirs.mean(), theirs.mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stretch", [1, 200])
 def test_equally_good_scorers_are_called_different_one_time_in_twenty(stretch):
     random = np.random.default_rng(stretch)

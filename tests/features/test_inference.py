@@ -319,6 +319,7 @@ def test_a_toy_input_in_python_draws_only_a_warning(caplog):
         kinds(rows * 50, sources="clicks.csv")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("events", "rate", "tries"), [(8, 0.5, 30), (40, 0.3, 30), (2000, 0.003, 5), (EVENTS, 0.002, 1)]
 )

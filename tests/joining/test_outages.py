@@ -19,6 +19,7 @@ def wrong_labels(learner, shown, clicks):
     return sum(label != expected[n] for n, label in labels_in(learner, len(shown)).items())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("per_second", [2, 20])
 def test_a_hole_pauses_learning_until_the_operator_skips_it(tmp_path, store, per_second):
     shown, clicks = steady(6000 * per_second, per_second)
@@ -52,6 +53,7 @@ def test_impressions_from_before_the_first_click_or_after_the_last_are_skipped(t
     assert wrong_labels(learner, shown, clicks) < 80
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("night_per_second", "night_rate"), [(0.01, 0.2), (0.01, 0), (0.1, 0.02), (10, 0.005)])
 def test_a_quiet_night_or_fewer_clicks_do_not_trip_it(tmp_path, night_per_second, night_rate):
     random, night = np.random.default_rng(0), 4 * 3600 if night_per_second < 1 else 3600
@@ -92,6 +94,7 @@ def stamped_in_batches(random):
     return shown, [record | {"time": record["time"] // 300 * 300 + 300} for record in clicks]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("traffic", [few_clicks, bursts, stamped_in_batches])
 def test_uneven_clicks_do_not_trip_it(tmp_path, traffic):
     shown, clicks = traffic(np.random.default_rng(0))

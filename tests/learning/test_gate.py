@@ -174,6 +174,7 @@ def held_for_a_drop_in_clicks(store):
     return run_of(learner).last_checkpoint.name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("accept_first", [True, False])
 def test_what_is_learned_after_an_accepted_snapshot_is_still_checked(store, accept_first):
     accepted, later = held_for_a_drop_in_clicks(store), flipped(Traffic(click_rate=0.005).take(200_000).table)
@@ -212,6 +213,7 @@ def test_a_click_feed_that_starts_late_is_not_held_against_the_model(store):
     assert streamfm.load(store).snapshot == run_of(learner).last_checkpoint.name
 
 
+@pytest.mark.slow
 def test_the_model_that_ends_a_hold_is_no_worse_than_a_constant(store):
     traffic = Traffic()
     with learner_on(store, checkpoint_every="1h") as learner:

@@ -54,6 +54,7 @@ def test_steps_settle_at_one_size_for_any_click_rate_and_weight(click_rate, weig
     assert stream.model.weights["bias"][0, ACCUMULATOR] / weight**2 == pytest.approx(SHORT_HORIZON, rel=0.05)
 
 
+@pytest.mark.slow
 def test_no_kind_of_weight_slows_down_with_age(model):
     stream = Stream(20_000, model=model)
     stream.shorten(10 * SHORT_HORIZON)

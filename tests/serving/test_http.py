@@ -220,6 +220,7 @@ def test_metrics_count_by_endpoint(url):
     assert "made-up" not in httpx.get(f"{url}/metrics").text
 
 
+@pytest.mark.slow
 def test_a_scorer_waits_for_its_first_snapshot_and_picks_up_later_ones(store):
     with running("serve", store, "--port", 0) as server, streamfm.Learner(label="click", store=store) as learner:
         assert httpx.get(f"{server.url}/healthz", timeout=90).is_success
@@ -234,6 +235,7 @@ def test_a_scorer_waits_for_its_first_snapshot_and_picks_up_later_ones(store):
         stop_during_a_request(server)
 
 
+@pytest.mark.slow
 def test_the_last_good_snapshot_outlasts_faults_in_the_store(store, tmp_path):
     source = tmp_path / "source"
 

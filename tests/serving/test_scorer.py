@@ -37,6 +37,7 @@ def test_a_rejected_event_is_an_error_with_its_index(scorer):
     assert np.flatnonzero(np.isnan(error.scores)).tolist() == [2500]
 
 
+@pytest.mark.slow
 def test_threads_share_a_scorer(scorer):
     requests = [ad_lines(500, seed=seed % 4) for seed in range(40)]
     with ThreadPoolExecutor(4) as threads:

@@ -163,6 +163,7 @@ def test_deltas_pass_the_gate_too(store):
         assert streamfm.load(store).current().manifest.learned == 50_000
 
 
+@pytest.mark.slow
 def test_threads_see_whole_versions_while_a_scorer_follows(store, model):
     traffic, events, expected, done = Traffic(), ad_lines(2000), {}, threading.Event()
 

@@ -48,6 +48,7 @@ def random_batch(rng, first_offset):
     return build_batch(first_offset, records, rng.choice([0, 0, *CODECS.values()]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_agrees_with_the_library_on_random_fetches(seed, monkeypatch):
     rng = random.Random(seed)
@@ -66,6 +67,7 @@ def test_agrees_with_the_library_on_random_fetches(seed, monkeypatch):
         assert runs(data, start, stop=stop)[-1].next_offset == min(stop, expected[-1][0] + 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_a_damaged_batch_is_refused_or_read_as_the_library_reads_it(seed):
     rng = random.Random(seed)
@@ -129,6 +131,7 @@ def test_a_fetch_of_well_compressed_batches_comes_out_in_pieces():
     assert all(run.next_offset == run.offsets[-1] + 1 for run in pieces)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the memory cap")
 def test_bombs_are_refused_under_a_memory_cap():
     command = [sys.executable, "-m", "tests.sources.kafka.bombs"]
